@@ -1,0 +1,62 @@
+"""The cotangent Laplacian and Taubin smoothing."""
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import coalesce
+
+from meshgraph.geometry.triangles import check_mesh, mesh_edges
+
+
+def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    r"""The symmetric, unnormalised cotangent Laplacian as a weighted graph.
+
+    .. math::
+        (L x)_i = \tfrac12 \sum_j (\cot \alpha_{ij} + \cot \beta_{ij}) (x_j - x_i)
+
+    The angles lie opposite the edge. Faces without area add nothing, where PyG's
+    ``get_mesh_laplacian``, whose sign this shares, gives NaN.
+
+    Args:
+        vertices: ``[..., N, 3]``.
+        faces: ``[F, 3]``.
+
+    Returns:
+        ``edge_index`` ``[2, E]``, the diagonal included, and the entries ``[..., E]``.
+    """
+    check_mesh(vertices, faces)
+    apex, i, j = (faces.long().roll(-shift, dims=1).flatten() for shift in range(3))
+    to_i, to_j = (vertices.index_select(-2, end) - vertices.index_select(-2, apex) for end in (i, j))
+    sine = torch.linalg.cross(to_i, to_j).norm(dim=-1)
+    cosine = (to_i * to_j).sum(-1)
+    extent = to_i.square().sum(-1) + to_j.square().sum(-1) + (to_i - to_j).square().sum(-1)
+    flat = sine <= torch.finfo(vertices.dtype).eps * extent
+    weight = torch.where(flat, 0, cosine / (2 * torch.where(flat, 1, sine))).movedim(-1, 0)
+    index = torch.stack([torch.cat([i, j, i, j]), torch.cat([j, i, i, j])])
+    entries = torch.cat([weight, weight, -weight, -weight])
+    index, entries = coalesce(index, entries, vertices.shape[-2], sort_by_row=False)
+    return index, entries.movedim(0, -1)
+
+
+def taubin_smooth(
+    vertices: Tensor, faces: Tensor, iterations: int = 10, shrink: float = 0.5, inflate: float = -0.53
+) -> Tensor:
+    r"""Removes noise from a surface while keeping its volume. Differentiable.
+
+    Each iteration moves every vertex towards the mean of its neighbours, first by the share
+    ``shrink`` (:math:`\lambda`) and then by ``inflate`` (:math:`\mu < -\lambda`).
+
+    Args:
+        vertices: ``[..., N, 3]``. A vertex with no neighbours stays where it is.
+        faces: ``[F, 3]``.
+    """
+    check_mesh(vertices, faces)
+    count = vertices.shape[-2]
+    source, target = mesh_edges(faces, count)
+    degree = torch.bincount(target, minlength=count)
+    offsets, connected = degree.cumsum(0) - degree, (degree > 0).to(vertices.dtype).unsqueeze(1)
+    rows = vertices.movedim(-2, 0)
+    x = rows.flatten(1)
+    for step in (shrink, inflate) * iterations:
+        mean = torch.nn.functional.embedding_bag(source, x, offsets, mode="mean")
+        x = x.lerp(mean, step * connected)
+    return x.view(rows.shape).movedim(0, -2).contiguous()

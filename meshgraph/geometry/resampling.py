@@ -1,0 +1,112 @@
+"""Coarser versions of a mesh, with linear maps down to them and back up."""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from meshgraph.geometry.triangles import check_mesh
+
+
+class VertexMap(torch.nn.Module):
+    """A sparse matrix ``[M, N]`` that makes each new vertex a blend of a few old ones.
+
+    ``map(x)`` and ``map @ x`` take ``[..., N, C]`` to ``[..., M, C]``. It is held as two dense
+    buffers, so it moves with a model to any device.
+
+    Args:
+        index: ``[M, K]``, the old vertices of each new one.
+        weight: ``[M, K]``, their shares.
+        num_inputs: ``N``.
+    """
+
+    index: Tensor
+    weight: Tensor
+
+    def __init__(self, index: Tensor, weight: Tensor, num_inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("index", index)
+        self.register_buffer("weight", weight)
+        self.shape = torch.Size((len(index), num_inputs))
+
+    @classmethod
+    def from_scipy(cls, matrix: scipy.sparse.csr_array, dtype: torch.dtype) -> "VertexMap":
+        counts = np.diff(matrix.indptr)
+        used = np.arange(counts.max(initial=1)) < counts[:, None]
+        index, weight = np.zeros(used.shape, np.int64), np.zeros(used.shape)
+        index[used], weight[used] = matrix.indices, matrix.data
+        return cls(torch.from_numpy(index), torch.from_numpy(weight).to(dtype), matrix.shape[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() < 2 or x.shape[-2] != self.shape[1]:
+            raise ValueError(f"expected shape [..., {self.shape[1]}, C], got {list(x.shape)}")
+        weight = self.weight.to(x.dtype) if x.is_floating_point() else self.weight
+        out = x.index_select(-2, self.index[:, 0]) * weight[:, :1]
+        for k in range(1, weight.shape[1]):
+            out = torch.addcmul(out, x.index_select(-2, self.index[:, k]), weight[:, k : k + 1])
+        return out
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return self(x)
+
+    def pull_back(self, rows: Tensor) -> Tensor:
+        """``rows @ map``: turns a regressor ``[J, M]`` on new vertices into one on old vertices."""
+        shares = (rows.unsqueeze(-1) * self.weight).flatten(-2)
+        return shares.new_zeros(*rows.shape[:-1], self.shape[1]).index_add(-1, self.index.flatten(), shares)
+
+    def to_dense(self) -> Tensor:
+        return self.weight.new_zeros(self.shape).scatter_add(1, self.index, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.shape[1]} -> {self.shape[0]}"
+
+
+class Level(NamedTuple):
+    """A coarse mesh, whose vertices are ``down(vertices)``."""
+
+    faces: Tensor
+    down: VertexMap
+    up: VertexMap
+
+
+def decimate(vertices: Tensor, faces: Tensor, num_vertices: int) -> Level:
+    """Reduces a mesh to exactly ``num_vertices`` by quadric edge collapse.
+
+    The coarse vertices are a subset of the fine ones, in their order. Pieces, holes and handles are
+    kept. ``up`` puts each fine vertex at its closest point on the coarse surface, so its rows are
+    non-negative and sum to 1.
+
+    Args:
+        vertices: ``[N, 3]``.
+        faces: ``[F, 3]``.
+
+    Raises:
+        ValueError: If the mesh's topology needs more vertices than that.
+    """
+    # Imported here, since they load numba.
+    from meshgraph.geometry.collapse import collapse_edges
+    from meshgraph.geometry.projection import project_to_faces
+
+    check_mesh(vertices, faces)
+    total = len(vertices)
+    if vertices.dim() != 2 or not vertices.isfinite().all():
+        raise ValueError("decimation needs one mesh [N, 3] whose coordinates are all finite")
+    if not 0 < operator.index(num_vertices) <= total:
+        raise ValueError(f"num_vertices must be between 1 and {total}, got {num_vertices}")
+    points = np.ascontiguousarray(vertices.detach().cpu().double().numpy())
+    heir, survivors = collapse_edges(points, faces.cpu().numpy(), num_vertices)
+    is_kept = heir == np.arange(total)
+    if is_kept.sum() > num_vertices:
+        raise ValueError(
+            f"cannot reach {num_vertices} vertices: this mesh's pieces, holes and handles "
+            f"need {is_kept.sum()}"
+        )
+    corners, weights = project_to_faces(points, survivors, heir)
+    renumber = torch.from_numpy(is_kept.cumsum() - 1)
+    kept = torch.from_numpy(np.flatnonzero(is_kept)).unsqueeze(1)
+    down = VertexMap(kept, torch.ones_like(kept, dtype=vertices.dtype), total)
+    up = VertexMap(renumber[corners], torch.from_numpy(weights).to(vertices.dtype), num_vertices)
+    return Level(renumber[survivors].to(faces.device), down.to(faces.device), up.to(faces.device))

@@ -1,0 +1,6 @@
+"""Fused operations on tensors. They know graphs, and nothing of bodies."""
+
+from meshgraph.ops.attention import Attention, sparse_attention
+from meshgraph.ops.pattern import AttentionPattern
+
+__all__ = ["Attention", "AttentionPattern", "sparse_attention"]

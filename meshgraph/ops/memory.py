@@ -1,0 +1,35 @@
+"""Memory for kernels: outputs on huge pages, and inputs whose rows are dense."""
+
+import ctypes
+import mmap
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 2 << 20
+_madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
+
+
+def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """An uninitialised, contiguous tensor on the device of ``like``.
+
+    On Linux, large ones ask for huge pages, as NumPy's arrays do: faulting in fresh 4 KB pages
+    takes several times longer than the kernel that fills them.
+    """
+    tensor = like.new_empty(shape, dtype=dtype)
+    if _madvise and type(tensor) is Tensor and tensor.nbytes >= 2 * _HUGE_PAGE and tensor.is_cpu:
+        skip = -tensor.data_ptr() % mmap.PAGESIZE
+        start = ctypes.c_void_p(tensor.data_ptr() + skip)
+        _madvise(start, ctypes.c_size_t(tensor.nbytes - skip), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def dense_rows(tensor: Tensor) -> Tensor:
+    """The tensor itself if its last dimension has stride 1, and otherwise a copy that has."""
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half precision is summed in float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32

@@ -1,0 +1,1 @@
+"""Each op in plain PyTorch, for other devices, double backward, ``torch.func`` and export."""
