@@ -254,3 +254,15 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
                 builder.call(hint, [builder.bitcast(pointer, byte), I32(0), I32(2), I32(1)])
 
     return types.void(array, index), generate
+
+
+@intrinsic
+def starting_at(_: Any, array: Any, index: Any) -> Any:
+    """The part of ``array`` that begins at ``index``."""
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        access = _Access(context, builder, signature, args)
+        part = builder.insert_value(args[0], builder.ptrtoint(access.pointer, I64), 0)
+        return builder.insert_value(part, access.room, array.rank) if array.clipped else part
+
+    return array(array, index), generate

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from meshgraph.ops.cpu.array import Array, block_shape, full, prefetch, reblock
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.cpu.kernel import Kernel, thread_count
 from meshgraph.ops.cpu.vector import REGISTER_BITS, REGISTER_COUNT, exp, row_sums, weigh, where_above
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
@@ -24,6 +24,7 @@ Edges: TypeAlias = Any  # [B, E, H]; an item has one number for each head of a g
 Mask: TypeAlias = Any  # the same, of booleans
 
 _EXP_RUN = 32  # scores exponentiated at once, whatever edge or head they belong to
+_CACHED_BYTES = 8 << 20  # of one input, for all of them to stay in a typical last-level cache
 
 
 def _forward(
@@ -42,6 +43,7 @@ def _forward(
     edge: Index,
     tiles: Index,
     num_tiles: int,
+    ahead: int,
     heads: int,
     scale: float,
     keep_scale: float,
@@ -49,15 +51,19 @@ def _forward(
 ) -> None:
     b, tile = divmod(task, num_tiles)
     first, last = tiles[tile], tiles[tile + 1]
-    start = ptr[first]
+    start, final = ptr[first], ptr[tiles[num_tiles]] - 1
     group = block_shape(query)[0]
     runs = reblock(scores, 1, _EXP_RUN)
     for h in range(0, heads, group):
         for i in range(first, last):
+            if ahead:
+                prefetch(query, (b, i + ahead // 8, h))
             q = query[b, i, h]
             top = full(scores, lowest)  # finite, so that a row of -inf gives zeros and not NaN
             begin, end = ptr[i], ptr[i + 1]
             for e in range(begin, end):
+                if ahead:
+                    prefetch(key, (b, source[min(e + ahead, final)], h))
                 score = row_sums(q * key[b, source[e], h]) * scale
                 if bias:
                     score += bias[b, edge[e], h]
@@ -68,9 +74,13 @@ def _forward(
         for offset in range(0, (ptr[last] - start) * group, _EXP_RUN):
             runs[thread, 0, offset] = exp(runs[thread, 0, offset])
         for i in range(first, last):
+            if ahead:
+                prefetch(out, (b, i + ahead // 8, h))
             total, mixed = full(scores, 0), full(out, 0)
             begin, end = ptr[i], ptr[i + 1]
             for e in range(begin, end):
+                if ahead:
+                    prefetch(value, (b, source[min(e + ahead, final)], h))
                 weight = scores[thread, e - start]
                 total += weight
                 if keep:
@@ -103,30 +113,52 @@ def _backward(
     edge: Index,
     tiles: Index,
     num_tiles: int,
+    ahead: int,
     heads: int,
     scale: float,
     keep_scale: float,
 ) -> None:
     """Runs over targets and then over sources, so that no two tasks add to one row."""
     b, tile = divmod(task, num_tiles)
+    final = ptr[tiles[num_tiles]] - 1
     for h in range(0, heads, block_shape(query)[0]):
         for i in range(tiles[tile], tiles[tile + 1]):
             begin, end = ptr[i], ptr[i + 1]
             total = full(query, 0)
             if over_sources:
+                if ahead:
+                    prefetch(grad_key, (b, i + ahead // 8, h))
+                    prefetch(grad_value, (b, i + ahead // 8, h))
                 for e in range(begin, end):
+                    if ahead:
+                        soon = min(e + ahead, final)
+                        prefetch(grad_scores, (b, edge[soon], h))
+                        prefetch(query, (b, other[soon], h))
                     total += weigh(grad_scores[b, edge[e], h], query[b, other[e], h])
                 grad_key[b, i, h] = total * scale
                 total = full(query, 0)
                 for e in range(begin, end):
+                    if ahead:
+                        soon = min(e + ahead, final)
+                        prefetch(weights, (b, edge[soon], h))
+                        prefetch(grad_out, (b, other[soon], h))
                     weight = weights[b, edge[e], h]
                     if keep:
                         weight *= keep[b, edge[e], h] * keep_scale
                     total += weigh(weight, grad_out[b, other[e], h])
                 grad_value[b, i, h] = total
             else:
+                if ahead:
+                    prefetch(grad_out, (b, i + ahead // 8, h))
+                    prefetch(grad_query, (b, i + ahead // 8, h))
                 incoming, mean = grad_out[b, i, h], full(weights, 0)
                 for e in range(begin, end):
+                    if ahead:
+                        soon = min(e + ahead, final)
+                        prefetch(weights, (b, edge[soon], h))
+                        prefetch(grad_scores, (b, edge[soon], h))
+                        prefetch(value, (b, other[soon], h))
+                        prefetch(key, (b, other[soon], h))
                     at = (b, edge[e], h)
                     slope = row_sums(incoming * value[b, other[e], h])
                     if keep:
@@ -162,6 +194,11 @@ def _kernel(function: Any, dtype: torch.dtype, group: int, channels: int) -> Ker
     )
 
 
+def _look_ahead(key: Tensor, edges: int) -> int:
+    """How many edges ahead to prefetch. It nearly halves the time from memory, but slows the cache."""
+    return edges if key.nbytes > _CACHED_BYTES else 0
+
+
 def forward(
     query: Tensor,
     key: Tensor,
@@ -184,7 +221,7 @@ def forward(
         samples * rows.num_tiles, threads,
         query, key, value, bias, keep, out, weights, scores,
         rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-        heads, scale, keep_scale, torch.finfo(real).min,
+        _look_ahead(key, 128), heads, scale, keep_scale, torch.finfo(real).min,
     )  # fmt: skip
 
 
@@ -211,5 +248,5 @@ def backward(
             samples * rows.num_tiles, threads, over_sources,
             query, key, value, weights, keep, grad_out, grad_weights, *grads,
             rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-            heads, scale, keep_scale,
+            _look_ahead(key, 64), heads, scale, keep_scale,
         )  # fmt: skip

@@ -220,3 +220,13 @@ def weigh(_: Any, weights: Any, x: Any) -> Any:
         return x.join(builder, products)
 
     return x(weights, x), generate
+
+
+@intrinsic
+def sum_like(_: Any, x: Any, like: Any) -> Any:
+    """``x`` itself if it is shaped like ``like``, and its sum if that is 1 x 1."""
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        return args[0] if x == like else _row_sums(builder, x, x.split(builder, args[0]))
+
+    return like(x, like), generate

@@ -1,0 +1,1 @@
+"""Benchmarks against the fastest alternatives. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,6 @@
+"""Whole networks. They take and return tensors, and handle no files or pixels."""
+
+from meshgraph.models.semgcn import SemGCN
+from meshgraph.models.sgat import SGATNet
+
+__all__ = ["SGATNet", "SemGCN"]

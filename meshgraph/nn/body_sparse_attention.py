@@ -1,0 +1,110 @@
+"""DeFormer's self-attention over a body's joints and vertices."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.typing import OptTensor
+
+from meshgraph.nn.attention_messages import propagate_attention, weighted_message
+from meshgraph.nn.edges import Graph, read_edges, with_weights
+from meshgraph.nn.fusion import needs_messages, project
+from meshgraph.ops import sparse_attention
+
+
+class BodySparseAttention(MessagePassing):
+    r"""Body sparse self-attention from "Deformable Mesh Transformer for 3D Human Mesh Recovery"
+    (Yoshiyasu, CVPR 2023): multi-head attention along the edges of ``Body.attention_graph()``.
+
+    .. math::
+        x'_i = W_o \Big\Vert_h \sum_{j \to i} \operatorname{softmax}_j
+        \frac{W_q^h (x_i + p_i) \cdot W_k^h (x_j + p_j)}{\sqrt{C / H}} \, W_v^h x_j
+
+    Position embeddings :math:`p` join the queries and keys, and not the values. The residual and
+    the norm are left to the caller, as in ``torch.nn.MultiheadAttention``.
+
+    Args:
+        channels: The width ``C`` of the input and the output.
+        heads: The number of heads ``H``, which divides ``C``.
+        dropout: The chance that an attention weight is dropped in training.
+        bias: Whether the four projections have biases.
+        backend: Passed to :func:`meshgraph.ops.sparse_attention`.
+        **kwargs: For ``MessagePassing``.
+
+    Shapes:
+        - **input:** ``x`` ``[..., N, C]``, the graph, and ``pos``, which broadcasts to ``x``. For a
+          bipartite graph, ``x`` and ``pos`` are pairs of sources and targets.
+        - **output:** ``[..., N, C]``. On request also ``(edge_index, alpha)``, with ``alpha``
+          ``[..., E, H]`` in the order of the edges given.
+
+    Example:
+        >>> import torch
+        >>> layer = BodySparseAttention(16, heads=4)
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]])
+        >>> layer(torch.randn(2, 3, 16), edge_index, pos=torch.randn(3, 16)).shape
+        torch.Size([2, 3, 16])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        heads: int = 8,
+        dropout: float = 0.0,
+        bias: bool = True,
+        backend: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        kwargs.setdefault("aggr", "add")
+        super().__init__(node_dim=0, **kwargs)
+        if min(channels, heads) < 1 or channels % heads:
+            raise ValueError(f"channels must be a positive multiple of heads, got {channels} and {heads}")
+        self.channels, self.heads, self.dropout, self.backend = channels, heads, dropout, backend
+        self.lin_query, self.lin_key, self.lin_value, self.lin_out = (
+            Linear(channels, channels, bias, weight_initializer="glorot", bias_initializer="zeros")
+            for _ in range(4)
+        )
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for lin in (self.lin_query, self.lin_key, self.lin_value, self.lin_out):
+            lin.reset_parameters()
+
+    def _heads(self, lin: nn.Module, x: Tensor) -> Tensor:
+        if x.shape[-1] != self.channels:
+            raise ValueError(f"expected features of shape [..., N, {self.channels}], got {list(x.shape)}")
+        return project(lin, x).unflatten(-1, (self.heads, self.channels // self.heads))
+
+    # propagate_type: (value: Tensor, alpha: Tensor, edge_value: OptTensor)
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor],
+        edge_index: Graph,
+        pos: Tensor | tuple[Tensor, Tensor] | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        x_source, x_target = (x, x) if isinstance(x, Tensor) else x
+        pos_source, pos_target = (pos, pos) if pos is None or isinstance(pos, Tensor) else pos
+        keyed = x_source if pos_source is None else x_source + pos_source
+        if x_source is x_target and pos_source is pos_target:
+            asking = keyed
+        else:
+            asking = x_target if pos_target is None else x_target + pos_target
+        query, key = self._heads(self.lin_query, asking), self._heads(self.lin_key, keyed)
+        value = self._heads(self.lin_value, x_source)
+        edges = read_edges(edge_index, x_target.device, self.flow).index
+        options: dict[str, Any] = {"dropout_p": self.dropout if self.training else 0.0, "backend": self.backend}
+
+        if return_attention_weights or needs_messages(self):
+            out, weights, applied = sparse_attention(query, key, value, edges, **options, return_weights=True)
+            if needs_messages(self):
+                out = propagate_attention(self, edges, value, applied, query.shape[-3])
+        else:
+            out = sparse_attention(query, key, value, edges, **options)
+        out = project(self.lin_out, out.flatten(-2))
+        return (out, with_weights(edge_index, weights)) if return_attention_weights else out
+
+    def message(self, value_j: Tensor, alpha: Tensor, edge_value: OptTensor) -> Tensor:
+        return weighted_message(value_j, alpha, edge_value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.channels}, heads={self.heads})"

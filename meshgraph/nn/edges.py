@@ -1,0 +1,73 @@
+"""Turns each of PyG's adjacency formats into a plain ``edge_index``, and weights back."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
+from torch_geometric.index import ptr2index
+from torch_geometric.typing import SparseTensor
+
+from meshgraph.ops.custom import is_eager, needs_plain_ops
+from meshgraph.ops.pattern import AttentionPattern, check_edge_index, own_edges
+
+Graph: TypeAlias = Any
+"""An ``edge_index``, ``EdgeIndex`` or ``AttentionPattern``, or a transposed adjacency matrix as a
+``torch.sparse`` tensor or ``torch_sparse.SparseTensor``."""
+
+# The last conversion of each graph. Handing out the same tensor again keeps its pattern alive.
+_converted = WeakIdKeyDictionary()
+
+
+class Edges(NamedTuple):
+    index: Tensor  # type: ignore[assignment]
+    """``[2, E]``: sources and targets, in the order in which the graph stores its edges."""
+    values: Tensor | None = None
+    """What a sparse matrix holds for each edge."""
+
+
+def _stable(graph: Graph, edge_index: Tensor) -> Tensor:
+    if not is_eager() or needs_plain_ops():
+        return edge_index
+    previous = _converted.get(graph)
+    if previous is not None and previous.device == edge_index.device and torch.equal(previous, edge_index):
+        return previous
+    with torch.inference_mode(False):
+        _converted[graph] = edge_index = edge_index.clone()
+    return edge_index
+
+
+def _matrix_edges(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Rows, columns and values."""
+    if isinstance(matrix, SparseTensor):
+        return matrix.coo()
+    if matrix.layout == torch.sparse_coo:
+        return *matrix._indices(), matrix.values() if matrix.is_coalesced() else matrix._values()
+    if matrix.layout == torch.sparse_csr:
+        return ptr2index(matrix.crow_indices()), matrix.col_indices(), matrix.values()
+    if matrix.layout == torch.sparse_csc:
+        return matrix.row_indices(), ptr2index(matrix.ccol_indices()), matrix.values()
+    raise TypeError(f"a sparse adjacency matrix must be COO, CSR or CSC, got {matrix.layout}")
+
+
+def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target") -> Edges:
+    """The edges of ``graph``. A pattern is moved to ``device``; tensors are the caller's to move."""
+    if isinstance(graph, SparseTensor) or (isinstance(graph, Tensor) and graph.layout != torch.strided):
+        if flow != "source_to_target":
+            raise ValueError("a sparse matrix fixes the flow; transpose it in place of setting flow")
+        targets, sources, values = _matrix_edges(graph)
+        return Edges(_stable(graph, torch.stack([sources.long(), targets.long()])), values)
+    if isinstance(graph, AttentionPattern):
+        edge_index = own_edges(graph.to(device))
+    else:
+        edge_index = graph.as_tensor() if isinstance(graph, EdgeIndex) else graph
+        check_edge_index(edge_index)
+    return Edges(edge_index if flow == "source_to_target" else _stable(graph, edge_index.flip(0)))
+
+
+def with_weights(graph: Graph, weights: Tensor) -> Any:
+    """What PyG's layers return for ``return_attention_weights=True``."""
+    if isinstance(graph, SparseTensor):
+        return graph.set_value(weights.movedim(-2, 0), layout="coo")
+    return graph, weights

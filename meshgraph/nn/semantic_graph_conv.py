@@ -1,0 +1,178 @@
+"""The semantic graph convolution."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import coalesce
+
+from meshgraph.nn.edges import Graph, read_edges
+from meshgraph.nn.fusion import needs_messages
+from meshgraph.ops.edge_lookup import edge_positions, is_whole_copies
+from meshgraph.ops.linear import linear
+from meshgraph.ops.memory import accumulator_dtype
+from meshgraph.ops.pattern import check_edge_range
+from meshgraph.ops.plain.softmax import edge_softmax
+from meshgraph.ops.semantic import semantic_sum
+
+
+class SemanticGraphConv(MessagePassing):
+    r"""The convolution of "Semantic Graph Convolutional Networks for 3D Human Pose Regression"
+    (Zhao et al., CVPR 2019), which is the SGC layer of Schirmer et al.
+
+    .. math::
+        x'_i = \alpha_{ii} \odot x_i W_0 + \sum_{j \to i} \alpha_{ij} \odot x_j W_1 + b
+
+    :math:`\alpha_{i\cdot}` is the softmax, over a node's incoming edges and itself, of a learned
+    logit for each edge. This is the variant in SemGCN's published code: separate matrices for a node
+    and its neighbours, and no normalisation by degree.
+
+    Having weights for each edge ties the layer to one graph. ``forward`` needs no edges, but takes
+    those of a ``Batch`` of that graph, in any order, and with some left out. An edge that the layer
+    was not built with is an error. Every node has exactly one self-loop, given or not.
+
+    Args:
+        in_channels: The width of the input, or -1 to take it from the first call.
+        out_channels: The width of the output.
+        edge_index: The graph.
+        channelwise: Whether each output channel has logits of its own.
+        bias: Whether to add :math:`b`.
+        num_nodes: Needed only if the last nodes have no edges.
+        **kwargs: For ``MessagePassing``.
+
+    Attributes:
+        weight: ``[in_channels, 2, out_channels]``; ``weight[:, 0]`` is :math:`W_0`.
+        logits: ``[E, out_channels or 1]``, for the columns of ``edge_index``.
+        edge_index: The graph with its self-loops, sorted by target and then source.
+
+    Shapes:
+        - **input:** ``[..., N, in_channels]``, where a ``Batch`` has a multiple of ``N`` nodes.
+        - **output:** ``[..., N, out_channels]``. On request also ``(edge_index, alpha)``, where the
+          edges given are followed by a self-loop for each node; if none were given, the layer's own.
+
+    Example:
+        >>> conv = SemanticGraphConv(2, 8, torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]))
+        >>> conv(torch.randn(5, 3, 2)).shape
+        torch.Size([5, 3, 8])
+    """
+
+    edge_index: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        edge_index: Graph,
+        channelwise: bool = True,
+        bias: bool = True,
+        num_nodes: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs.setdefault("aggr", "add")
+        super().__init__(**kwargs)
+        edges = read_edges(edge_index, torch.device("cpu"), self.flow).index.cpu().long()
+        if num_nodes is None and not edges.numel():
+            raise ValueError("a graph with no edges needs num_nodes")
+        self.num_nodes = int(edges.max()) + 1 if num_nodes is None else num_nodes
+        check_edge_range(edges, self.num_nodes, self.num_nodes)
+        if out_channels < 1 or self.num_nodes < 1:
+            raise ValueError(f"out_channels and num_nodes must be positive, got {out_channels} and {num_nodes}")
+        self.in_channels, self.out_channels, self.channelwise = in_channels, out_channels, channelwise
+        loops = torch.arange(self.num_nodes, device="cpu").expand(2, -1)
+        edges = coalesce(torch.cat([edges, loops], 1), num_nodes=self.num_nodes, sort_by_row=False)
+
+        self.weight: Tensor = nn.UninitializedParameter()
+        if in_channels > 0:
+            self.weight = nn.Parameter(torch.empty(in_channels, 2, out_channels))
+        self.logits = nn.Parameter(torch.empty(edges.shape[1], out_channels if channelwise else 1))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        self.register_buffer("edge_index", edges.to(self.logits.device))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._reset_weight()
+        nn.init.zeros_(self.logits)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def _reset_weight(self) -> None:
+        if self.in_channels > 0:  # Xavier normal, for each of the two matrices
+            nn.init.normal_(self.weight, std=(2 / (self.in_channels + self.out_channels)) ** 0.5)
+
+    def _materialize(self, in_channels: int) -> None:
+        self.in_channels = in_channels
+        self.weight.materialize((in_channels, 2, self.out_channels))  # type: ignore[attr-defined]
+        self._reset_weight()
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # An uninitialised weight cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or self.in_channels <= 0)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        edges, weight = state_dict.get(prefix + "edge_index"), state_dict.get(prefix + "weight")
+        if edges is not None and not self.edge_index.is_meta and not torch.equal(edges.cpu(), self.edge_index.cpu()):
+            raise ValueError(f"the weights in {prefix + 'logits'!r} belong to another graph than this layer's")
+        if self.in_channels <= 0 and weight is not None and not nn.parameter.is_lazy(weight):
+            self._materialize(len(weight))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _graph_for(self, edges: Tensor, total_nodes: int) -> tuple[Tensor, Tensor]:
+        """The caller's edges followed by self-loops, and the logits of them all."""
+        loops = torch.arange(total_nodes, device=edges.device).expand(2, -1)
+        joined = torch.cat([edges.long(), loops], 1)
+        logits = self.logits.index_select(0, edge_positions(joined, self.edge_index, self.num_nodes, total_nodes))
+        repeated = nn.functional.pad(edges[0] == edges[1], (0, total_nodes))
+        return joined, logits.masked_fill(repeated.unsqueeze(1), -torch.inf)
+
+    def _halves(self, x: Tensor) -> Tensor:
+        """``x W_0`` and ``x W_1``, side by side."""
+        if self.in_channels <= 0:
+            self._materialize(x.shape[-1])
+        if x.dim() < 2 or x.shape[-1] != self.in_channels or x.shape[-2] % self.num_nodes:
+            raise ValueError(
+                f"expected features of shape [..., {self.num_nodes}, {self.in_channels}], or a "
+                f"Batch of such graphs, got {list(x.shape)}"
+            )
+        return linear(x, self.weight.flatten(1).T)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        if not isinstance(x, Tensor):
+            raise TypeError("SemanticGraphConv joins nodes of one type, so x must be one tensor")
+        h, observed = self._halves(x), needs_messages(self)
+        edges, logits, nodes = self.edge_index, self.logits, self.num_nodes
+        if edge_index is not None:
+            given, total = read_edges(edge_index, x.device, self.flow).index, x.shape[-2]
+            if observed or return_attention_weights or not is_whole_copies(given, edges, nodes, total):
+                (edges, logits), nodes = self._graph_for(given, total), total
+        elif self.explain:
+            raise ValueError("an explainer masks the edges that it was given, so pass them to the layer")
+
+        h = h.view(-1, nodes, 2, self.out_channels)
+        if observed or return_attention_weights:
+            alpha = edge_softmax(logits.to(accumulator_dtype(h.dtype)), edges[1], nodes).to(h.dtype)
+            flowing = edges if self.flow == "source_to_target" else edges.flip(0)
+        if observed:
+            # propagate_type: (h: Tensor, alpha: Tensor)
+            out = self.propagate(flowing, h=h.flatten(-2), alpha=alpha, size=(nodes, nodes))
+            out = out if self.bias is None else out + self.bias.to(out.dtype)
+        else:
+            out = semantic_sum(h, logits, self.bias, edges)
+        out = out.view(*x.shape[:-1], self.out_channels)
+        return (out, (flowing.clone(), alpha)) if return_attention_weights else out
+
+    def message(self, h_j: Tensor, alpha: Tensor, edge_index_i: Tensor, edge_index_j: Tensor) -> Tensor:
+        return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), *h_j.chunk(2, -1))
+
+    def explain_message(self, inputs: Tensor) -> Tensor:
+        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+        return inputs * nn.functional.pad(mask, (0, inputs.shape[-2] - len(mask)), value=1).unsqueeze(1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_nodes={self.num_nodes})"

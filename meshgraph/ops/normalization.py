@@ -1,0 +1,51 @@
+"""Batch normalisation and PReLU as one op. PyTorch's PReLU alone has a slower backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from meshgraph.ops.backends import load_kernels
+from meshgraph.ops.custom import CustomOp, differentiable_gradients
+from meshgraph.ops.memory import allocate, dense_rows
+
+
+def _plain(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, eps: float, own_statistics: bool
+) -> tuple[Tensor]:
+    known = (None, None) if own_statistics else (mean, variance)
+    return (functional.prelu(functional.batch_norm(x, *known, weight, bias, own_statistics, eps=eps), slope),)
+
+
+def _forward(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, eps: float, own_statistics: bool
+) -> Tensor:
+    out = allocate(x, x.shape)
+    tensors = map(dense_rows, (x, mean, variance, weight, bias, slope))
+    load_kernels("cpu", "normalization").forward(*tensors, eps, out)
+    return out
+
+
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:6])
+    ctx.options = inputs[6:]
+
+
+def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    tensors, (eps, own_statistics) = ctx.saved_tensors, ctx.options
+    if torch.is_grad_enabled():
+        return differentiable_gradients(_plain, (*tensors, eps, own_statistics), [grad_out])
+    grad_x = allocate(grad_out, grad_out.shape)
+    of_bias, of_weight, of_slope = load_kernels("cpu", "normalization").backward(
+        *map(dense_rows, tensors), eps, dense_rows(grad_out), grad_x=grad_x, own_statistics=own_statistics
+    )
+    return grad_x, None, None, of_weight, of_bias, of_slope.sum(0, keepdim=True), None, None
+
+
+norm_prelu = CustomOp("norm_prelu", _forward, lambda x, *_: x.new_empty(x.shape), _setup, _backward)
+"""``prelu((x - mean) / sqrt(variance + eps) * weight + bias, slope)`` for ``x`` ``[M, C]`` on the CPU.
+
+With ``own_statistics``, the mean and variance are those of ``x``, and its gradient allows for that.
+It is for eager mode: a compiler fuses the plain form by itself.
+"""
