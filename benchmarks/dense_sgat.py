@@ -9,8 +9,8 @@ from meshgraph.models.semantic_unit import SemanticUnit
 from meshgraph.nn import SemanticGraphConv
 
 FORMS = ("bmm", "broadcast")
-"""A matrix product for each channel, or a product and sum that a compiler can fuse. SemGCN's own
-``matmul`` of strided views, and ``einsum``, are slower than both."""
+"""A matrix product for each channel, or a product and sum that a compiler can fuse.
+``einsum`` on strided views is slower than the first."""
 
 
 class DenseSGATNet(nn.Module):
@@ -20,10 +20,12 @@ class DenseSGATNet(nn.Module):
         source, target = net.output.edge_index
         self.nodes = net.output.num_nodes
         self.slots = target * self.nodes + source
-        self.off_diagonal = 1 - torch.eye(self.nodes).unsqueeze(-1)
+        self.off_diagonal = 1 - torch.eye(self.nodes, device=source.device).unsqueeze(-1)
 
     def conv(self, layer: SemanticGraphConv, x: Tensor) -> Tensor:
-        logits = x.new_full((self.nodes**2, layer.out_channels), -9e15).index_copy(0, self.slots, layer.logits)
+        logits = x.new_full((self.nodes**2, layer.out_channels), -9e15).index_copy(
+            0, self.slots, layer.logits
+        )
         adjacency = logits.view(self.nodes, self.nodes, -1).softmax(1)
         own = (x @ layer.weight[:, 0]) * adjacency.diagonal().T
         adjacency = adjacency * self.off_diagonal

@@ -95,7 +95,7 @@ def main() -> None:
         "joints": joints.mean(0).float(),
         "shapes": torch.tensordot(scores.T, vertices, 1).half(),
         "joint_shapes": torch.tensordot(scores.T, joints, 1).float(),
-        **sparse("skinning", skinning, 1e-6),
+        **sparse("skinning", skinning, 1e-3),  # a smaller weight ties one hand to the other
         **sparse("regressor", fit_regressor(vertices, joints, skinning, parents), 1e-3),
         **sparse("keypoints", keypoints.regression_weights, 1e-4),
     }
@@ -105,7 +105,9 @@ def main() -> None:
         "parents": parents,
         "keypoints": keypoints.labels,
     }
-    save_file({k: v.contiguous() for k, v in arrays.items()}, BODY_FILE, {"body": json.dumps(about)})
+    save_file(
+        {k: v.contiguous() for k, v in arrays.items()}, BODY_FILE, {"body": json.dumps(about)}
+    )
     print(f"wrote {BODY_FILE}: {BODY_FILE.stat().st_size:,} bytes")
 
 

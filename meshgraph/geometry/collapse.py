@@ -178,7 +178,9 @@ def _prepare(mesh: _Mesh) -> None:
                     _add_plane(mesh, vertex, wall, _BORDER_WEIGHT * area)
 
 
-def collapse_edges(points: np.ndarray, faces: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def collapse_edges(
+    points: np.ndarray, faces: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Merges vertices until ``count`` remain, or the topology allows no more.
 
     Returns:

@@ -25,7 +25,9 @@ def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor
     """
     check_mesh(vertices, faces)
     apex, i, j = (faces.long().roll(-shift, dims=1).flatten() for shift in range(3))
-    to_i, to_j = (vertices.index_select(-2, end) - vertices.index_select(-2, apex) for end in (i, j))
+    to_i, to_j = (
+        vertices.index_select(-2, end) - vertices.index_select(-2, apex) for end in (i, j)
+    )
     sine = torch.linalg.cross(to_i, to_j).norm(dim=-1)
     cosine = (to_i * to_j).sum(-1)
     extent = to_i.square().sum(-1) + to_j.square().sum(-1) + (to_i - to_j).square().sum(-1)
@@ -38,7 +40,11 @@ def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor
 
 
 def taubin_smooth(
-    vertices: Tensor, faces: Tensor, iterations: int = 10, shrink: float = 0.5, inflate: float = -0.53
+    vertices: Tensor,
+    faces: Tensor,
+    iterations: int = 10,
+    shrink: float = 0.5,
+    inflate: float = -0.53,
 ) -> Tensor:
     r"""Removes noise from a surface while keeping its volume. Differentiable.
 

@@ -55,7 +55,9 @@ class VertexMap(torch.nn.Module):
     def pull_back(self, rows: Tensor) -> Tensor:
         """``rows @ map``: turns a regressor ``[J, M]`` on new vertices into one on old vertices."""
         shares = (rows.unsqueeze(-1) * self.weight).flatten(-2)
-        return shares.new_zeros(*rows.shape[:-1], self.shape[1]).index_add(-1, self.index.flatten(), shares)
+        return shares.new_zeros(*rows.shape[:-1], self.shape[1]).index_add(
+            -1, self.index.flatten(), shares
+        )
 
     def to_dense(self) -> Tensor:
         return self.weight.new_zeros(self.shape).scatter_add(1, self.index, self.weight)

@@ -29,7 +29,9 @@ def _moved(item: Any, device: torch.device | str | None, dtype: torch.dtype | No
     if isinstance(item, dict):
         return {key: _moved(value, device, dtype) for key, value in item.items()}
     if is_dataclass(item) and not isinstance(item, Skeleton | type):
-        return replace(item, **{f.name: _moved(getattr(item, f.name), device, dtype) for f in fields(item)})
+        return replace(
+            item, **{f.name: _moved(getattr(item, f.name), device, dtype) for f in fields(item)}
+        )
     return item
 
 
@@ -63,7 +65,9 @@ class Body:
         check_mesh(self.vertices, self.faces)
         expected = [len(self.skeleton), len(self.vertices)]
         if list(self.regressor.shape) != expected:
-            raise ValueError(f"the regressor must have shape {expected}, got {list(self.regressor.shape)}")
+            raise ValueError(
+                f"the regressor must have shape {expected}, got {list(self.regressor.shape)}"
+            )
 
     @classmethod
     def default(cls) -> "Body":
@@ -85,9 +89,13 @@ class Body:
         skeleton = Skeleton.named(skeleton)
         if regressor is None:
             regressor = joint_regressor(self.rig, skeleton)
-        return replace(self, skeleton=skeleton, regressor=torch.as_tensor(regressor).to(self.vertices))
+        return replace(
+            self, skeleton=skeleton, regressor=torch.as_tensor(regressor).to(self.vertices)
+        )
 
-    def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "Body":
+    def to(
+        self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
+    ) -> "Body":
         """A copy on another device, or with other floats."""
         return _moved(self, device, dtype)
 

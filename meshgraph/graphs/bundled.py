@@ -21,7 +21,9 @@ def load_bundled() -> tuple[Tensor, Tensor, Rig]:
     skeleton, vertices = Skeleton(about["joints"], about["parents"]), arrays["vertices"]
 
     def matrix(name: str, columns: int) -> Tensor:
-        return VertexMap(arrays[f"{name}.index"].long(), arrays[f"{name}.weight"], columns).to_dense()
+        return VertexMap(
+            arrays[f"{name}.index"].long(), arrays[f"{name}.weight"], columns
+        ).to_dense()
 
     rig = Rig(
         skeleton,

@@ -11,7 +11,9 @@ from meshgraph.geometry import Level, VertexMap
 from meshgraph.pickles import read_arrays
 
 
-def _affine(up: scipy.sparse.csr_array, coarse: np.ndarray, fine: np.ndarray) -> scipy.sparse.csr_array:
+def _affine(
+    up: scipy.sparse.csr_array, coarse: np.ndarray, fine: np.ndarray
+) -> scipy.sparse.csr_array:
     """Refits the rows of ``up`` that do not sum to 1, on the same vertices.
 
     The file's rows sum to between 0.83 and 1.05, so the result changes when the body moves.
@@ -39,8 +41,13 @@ def load_level(path: str | os.PathLike[str], vertices: Tensor, num_vertices: int
             raise ValueError("it needs the arrays D, U and F")
         downs, ups = ([scipy.sparse.csr_array(m) for m in arrays[key]] for key in "DU")
         sizes = [downs[0].shape[1], *(down.shape[0] for down in downs)]
-        if len(vertices) not in sizes or num_vertices not in sizes[sizes.index(len(vertices)) + 1 :]:
-            raise ValueError(f"its levels have {sizes} vertices, not {len(vertices)} and then {num_vertices}")
+        if (
+            len(vertices) not in sizes
+            or num_vertices not in sizes[sizes.index(len(vertices)) + 1 :]
+        ):
+            raise ValueError(
+                f"its levels have {sizes} vertices, not {len(vertices)} and then {num_vertices}"
+            )
         points = vertices.detach().cpu().double().numpy()
         down = up = scipy.sparse.eye_array(len(points), format="csr")
         for step in range(sizes.index(len(vertices)), sizes.index(num_vertices)):

@@ -15,7 +15,9 @@ def joint_regressor(rig: Rig, skeleton: Skeleton) -> Tensor:
     rows = rig.keypoints if covered else rig.keypoints | rows
     known = Skeleton(list(rows), range(-1, len(rows) - 1))
     regressor = known.convert(torch.stack(list(rows.values())), skeleton)
-    if absent := [name for name, row in zip(skeleton.names, regressor, strict=True) if row[0].isnan()]:
+    if absent := [
+        name for name, row in zip(skeleton.names, regressor, strict=True) if row[0].isnan()
+    ]:
         raise ValueError(f"this body has no regressor for {', '.join(absent)}; pass one")
     return regressor
 
@@ -29,7 +31,9 @@ def bones_of_joints(rig: Rig, skeleton: Skeleton, joints: Tensor) -> tuple[Tenso
     """
     names, parents = rig.skeleton.names, rig.skeleton.parents
     nearest = torch.cdist(joints, rig.joints).argmin(1).tolist()
-    anchors = [names.index(n) if n in names else i for n, i in zip(skeleton.names, nearest, strict=True)]
+    anchors = [
+        names.index(n) if n in names else i for n, i in zip(skeleton.names, nearest, strict=True)
+    ]
     owns = torch.zeros(len(names), len(skeleton), dtype=torch.bool)
     reaches = torch.zeros_like(owns)
     for joint, bone in enumerate(anchors):

@@ -19,9 +19,7 @@ def _leg(side: str, parent: str) -> str:
 
 
 def _foot(side: str) -> str:
-    return (
-        f" {side}_big_toe:{side}_ankle {side}_small_toe:{side}_big_toe {side}_heel:{side}_ankle "
-    )
+    return f" {side}_big_toe:{side}_ankle {side}_small_toe:{side}_big_toe {side}_heel:{side}_ankle "
 
 
 def _h36m(head: str) -> str:

@@ -78,7 +78,9 @@ class Skeleton:
         for group in DERIVED.get(name, []) if name not in tried else []:
             parts = [self._recipe(part, (*tried, name)) for part in group]
             if all(parts):
-                return {j: sum(p.get(j, 0) for p in parts) / len(parts) for part in parts for j in part}
+                return {
+                    j: sum(p.get(j, 0) for p in parts) / len(parts) for part in parts for j in part
+                }
         return {}
 
     def convert(self, points: Points, to: "str | Skeleton", confidence: bool = False) -> Points:

@@ -37,7 +37,9 @@ def _floats(arrays: dict[str, Any], key: str, *shape: int) -> Tensor:
     if not fits:
         wanted = ["any" if size < 0 else size for size in shape]
         raise ValueError(f"{key} should have shape {wanted}, but has {list(np.shape(array))}")
-    tensor = torch.from_numpy(np.array(array.toarray() if scipy.sparse.issparse(array) else array, "f4"))
+    tensor = torch.from_numpy(
+        np.array(array.toarray() if scipy.sparse.issparse(array) else array, "f4")
+    )
     if not tensor.isfinite().all():
         raise ValueError(f"{key} holds NaN or infinity")
     return tensor
@@ -46,7 +48,10 @@ def _floats(arrays: dict[str, Any], key: str, *shape: int) -> Tensor:
 def _build(arrays: dict[str, Any]) -> tuple[Tensor, Tensor, Rig]:
     if missing := [key for key in _REQUIRED if key not in arrays]:
         raise ValueError(f"it lacks {', '.join(missing)}")
-    vertices, faces = _floats(arrays, "v_template", -1, 3), torch.from_numpy(np.array(arrays["f"], "i8"))
+    vertices, faces = (
+        _floats(arrays, "v_template", -1, 3),
+        torch.from_numpy(np.array(arrays["f"], "i8")),
+    )
     check_mesh(vertices, faces)
     parents = [-1, *_floats(arrays, "kintree_table", 2, -1)[0, 1:].long().tolist()]
     count, joints = len(vertices), len(parents)
@@ -55,9 +60,16 @@ def _build(arrays: dict[str, Any]) -> tuple[Tensor, Tensor, Rig]:
     shapes = _floats(arrays, "shapedirs", count, 3, -1).permute(2, 0, 1).contiguous()
     correctives = None
     if "posedirs" in arrays:
-        correctives = _floats(arrays, "posedirs", count, 3, 9 * (joints - 1)).permute(2, 0, 1).contiguous()
-    skeleton, skinning = Skeleton(_joint_names(joints), parents), _floats(arrays, "weights", count, joints)
-    rig = Rig(skeleton, regressor @ vertices, skinning, regressor, shapes, regressor @ shapes, correctives)
+        correctives = (
+            _floats(arrays, "posedirs", count, 3, 9 * (joints - 1)).permute(2, 0, 1).contiguous()
+        )
+    skeleton, skinning = (
+        Skeleton(_joint_names(joints), parents),
+        _floats(arrays, "weights", count, joints),
+    )
+    rig = Rig(
+        skeleton, regressor @ vertices, skinning, regressor, shapes, regressor @ shapes, correctives
+    )
     return vertices, faces, rig
 
 

@@ -12,7 +12,9 @@ from meshgraph.ops.pattern import check_edge_range
 def mesh_graph(vertices: Tensor, faces: Tensor) -> Data:
     """``pos``, ``face`` and ``edge_index`` from vertices ``[N, 3]`` and faces ``[F, 3]``."""
     check_mesh(vertices, faces)
-    return Data(pos=vertices, face=faces.T.contiguous(), edge_index=mesh_edges(faces, len(vertices)))
+    return Data(
+        pos=vertices, face=faces.T.contiguous(), edge_index=mesh_edges(faces, len(vertices))
+    )
 
 
 class MeshToGraph(BaseTransform):
@@ -60,7 +62,11 @@ class ReorderNodes(BaseTransform):
             if isinstance(value, Tensor):
                 data[key] = value.index_select(data.__cat_dim__(key, value), order)
             else:
-                data[key] = [value[i] for i in order.tolist()] if isinstance(value, list | tuple) else value[order]
+                data[key] = (
+                    [value[i] for i in order.tolist()]
+                    if isinstance(value, list | tuple)
+                    else value[order]
+                )
         for key in ("edge_index", "face"):
             if key in data:
                 data[key] = renumber[data[key]]

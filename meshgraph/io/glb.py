@@ -41,7 +41,9 @@ def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     except Exception as error:  # trimesh has no error type of its own
         raise ValueError(f"it is damaged ({error!r})") from error
     names = {name: place for place, name in enumerate(scene.geometry)}
-    placed = sorted((scene.graph[node] for node in scene.graph.nodes_geometry), key=lambda x: names[x[1]])
+    placed = sorted(
+        (scene.graph[node] for node in scene.graph.nodes_geometry), key=lambda x: names[x[1]]
+    )
     vertices, corners = [np.zeros((0, 3))], [np.zeros(0, np.int64)]
     start = 0
     for transform, name in placed:
@@ -63,4 +65,6 @@ def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def serialize(vertices: np.ndarray, faces: np.ndarray) -> bytes:
     import trimesh
 
-    return trimesh.exchange.gltf.export_glb(trimesh.Scene(trimesh.Trimesh(vertices, faces, process=False)))
+    return trimesh.exchange.gltf.export_glb(
+        trimesh.Scene(trimesh.Trimesh(vertices, faces, process=False))
+    )

@@ -59,7 +59,9 @@ def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:
     reader, size = _format(path), path.stat().st_size
     try:
         if not 0 < size <= MAX_BYTES:
-            raise ValueError(f"it has {size:,} bytes, over the limit of {MAX_BYTES:,}" if size else "it is empty")
+            raise ValueError(
+                f"it has {size:,} bytes, over the limit of {MAX_BYTES:,}" if size else "it is empty"
+            )
         points, corners, sizes = reader.parse(path.read_bytes())
         vertices = torch.from_numpy(points.astype(np.float64)).float()
         faces = torch.from_numpy(_triangulate(corners, sizes))

@@ -33,7 +33,8 @@ def _parse_header(header: str) -> tuple[bool, list[_Element]]:
     form, elements = "", []
 
     def dtype(name: str) -> np.dtype:
-        return np.dtype("f8" if form == "ascii" else _BYTE_ORDERS[form] + _TYPES[name])
+        declared = _BYTE_ORDERS[form] + _TYPES[name]
+        return np.dtype("f8" if form == "ascii" else declared)
 
     for number, line in enumerate(header.lower().splitlines(), 1):
         try:
@@ -116,7 +117,9 @@ def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 f"it is cut short or damaged within the {element.rows} {element.name} rows "
                 "that its header declares"
             ) from None
-        for (name, value, _), (starts, counts) in zip(element.properties, spans.transpose(1, 2, 0), strict=True):
+        for (name, value, _), (starts, counts) in zip(
+            element.properties, spans.transpose(1, 2, 0), strict=True
+        ):
             within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
             offsets = np.repeat(starts, counts) + within * value.itemsize
             key = f"{element.name}.{name.replace('vertex_indices', 'vertex_index')}"

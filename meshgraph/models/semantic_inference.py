@@ -32,17 +32,28 @@ def conv_step(
     slope = None if activation is None else rectifier_slope(activation, conv.logits)
     if statistics is None or (slope is None) != (activation is None) or not conv.channelwise:
         return None
-    tensors = [t if t is None else t.detach() for t in (conv.weight, conv.logits, conv.bias, *statistics, slope)]
-    if not all(t is None or (t.is_cpu and t.dtype == torch.float32 and t.is_contiguous()) for t in tensors):
+    tensors = [
+        t if t is None else t.detach()
+        for t in (conv.weight, conv.logits, conv.bias, *statistics, slope)
+    ]
+    if not all(
+        t is None or (t.is_cpu and t.dtype == torch.float32 and t.is_contiguous()) for t in tensors
+    ):
         return None
     weight, *rest, slope = tensors
     eps = 0.0 if norm is None else norm.eps
-    return Step._make((weight.flatten(1), *rest, eps, slope, conv.in_channels, source, target, gated, skip))
+    return Step._make(
+        (weight.flatten(1), *rest, eps, slope, conv.in_channels, source, target, gated, skip)
+    )
 
 
 def unit_step(unit: Any, source: int, target: int, skip: int = -1) -> Step | None:
     stock = type(unit) is SemanticUnit
-    return conv_step(unit.conv, unit.norm, unit.activation, source, target, skip=skip) if stock else None
+    return (
+        conv_step(unit.conv, unit.norm, unit.activation, source, target, skip=skip)
+        if stock
+        else None
+    )
 
 
 def _widths_agree(steps: list[Any]) -> bool:
@@ -72,12 +83,16 @@ class _Plan:
         self.children = [m._modules for m in (net, *self.modules)]
         self.seen_children = [dict(children) for children in self.children]
         tables: list[Any] = [table for m in self.modules for table in (m._parameters, m._buffers)]
-        self.tables, self.names = zip(*((t, n) for t in tables for n in t if t[n] is not None), strict=True)
+        self.tables, self.names = zip(
+            *((t, n) for t in tables for n in t if t[n] is not None), strict=True
+        )
         self.program: Any = None
         self.seen_state = None
         if all(steps) and _widths_agree(steps) and convs[0].num_nodes <= _MAX_NODES:
             graph = convs[0].edge_index
-            if all(torch.equal(c.edge_index, graph) and len(c.logits) == graph.shape[1] for c in convs):
+            if all(
+                torch.equal(c.edge_index, graph) and len(c.logits) == graph.shape[1] for c in convs
+            ):
                 self.shape = (convs[0].num_nodes, steps[0].inputs)
                 pattern = AttentionPattern(graph, convs[0].num_nodes)
                 self.program = load_kernels("cpu", "semantic_program").Program(steps, pattern)

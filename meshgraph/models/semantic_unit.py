@@ -22,13 +22,17 @@ def resolve_topology(topology: Topology) -> tuple[Skeleton | None, Tensor, int]:
         return None, topology.edge_index, topology.num_nodes
     if isinstance(topology, Tensor):
         return None, topology, int(topology.max()) + 1
-    raise TypeError(f"expected a Skeleton, its name, a Data or an edge_index, got {type(topology).__name__}")
+    raise TypeError(
+        f"expected a Skeleton, its name, a Data or an edge_index, got {type(topology).__name__}"
+    )
 
 
 class SemanticUnit(nn.Module):
     """A semantic graph convolution, batch normalisation over all nodes, and an activation."""
 
-    def __init__(self, conv: SemanticGraphConv, activation: nn.Module, dropout: float = 0.0) -> None:
+    def __init__(
+        self, conv: SemanticGraphConv, activation: nn.Module, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.conv, self.norm = conv, nn.BatchNorm1d(conv.out_channels)
         self.activation, self.dropout = activation, dropout

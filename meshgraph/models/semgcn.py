@@ -61,7 +61,9 @@ class NonLocalBlock(nn.Module):
             for h in (self.key(graphs), self.value(graphs))
         )
         for_query, for_key = self.score.weight.T.chunk(2)
-        mixed = rectified_mix(self.query(graphs) @ for_query, keys @ for_key, values) / len(self.pairs)
+        mixed = rectified_mix(self.query(graphs) @ for_query, keys @ for_key, values) / len(
+            self.pairs
+        )
         return x + self.norm(self.out(mixed).flatten(0, 1)).view(x.shape)
 
 
@@ -122,7 +124,9 @@ class SemGCN(nn.Module):
 
         self.layers = nn.ModuleList()
         for depth in range(blocks + 1):
-            self.layers.append(ResidualBlock(unit(channels), unit(channels)) if depth else unit(in_channels))
+            self.layers.append(
+                ResidualBlock(unit(channels), unit(channels)) if depth else unit(in_channels)
+            )
             if non_local:
                 self.layers.append(NonLocalBlock(channels, _pairs(self.skeleton, nodes), nodes))
         self.output = conv(channels, out_channels)

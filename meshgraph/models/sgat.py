@@ -12,7 +12,9 @@ from meshgraph.ops.semantic_program import Step
 class SGATBlock(nn.Module):
     """Two units and a gate, around which the input skips."""
 
-    def __init__(self, first: SemanticUnit, second: SemanticUnit, gate: SemanticGraphAttention | None) -> None:
+    def __init__(
+        self, first: SemanticUnit, second: SemanticUnit, gate: SemanticGraphAttention | None
+    ) -> None:
         super().__init__()
         self.first, self.second, self.gate = first, second, gate
 
@@ -60,11 +62,17 @@ class SGATNet(nn.Module):
         self.skeleton, edges, nodes = resolve_topology(skeleton)
 
         def unit(width: int) -> SemanticUnit:
-            return SemanticUnit(SemanticGraphConv(width, channels, edges, num_nodes=nodes), nn.PReLU(), dropout)
+            return SemanticUnit(
+                SemanticGraphConv(width, channels, edges, num_nodes=nodes), nn.PReLU(), dropout
+            )
 
         def block() -> SGATBlock:
             first, second = unit(channels), unit(channels)
-            attention = SemanticGraphAttention(channels, edges, reduction, num_nodes=nodes) if gate else None
+            attention = (
+                SemanticGraphAttention(channels, edges, reduction, num_nodes=nodes)
+                if gate
+                else None
+            )
             return SGATBlock(first, second, attention)
 
         self.input = unit(in_channels)
@@ -75,7 +83,10 @@ class SGATNet(nn.Module):
         """:meth:`forward` as a program over three buffers, with ``None`` for what does not fit one."""
         steps = [unit_step(self.input, 0, 0)]
         for block in self.blocks:
-            if type(block) is not SGATBlock or type(block.gate) not in (SemanticGraphAttention, type(None)):
+            if type(block) is not SGATBlock or type(block.gate) not in (
+                SemanticGraphAttention,
+                type(None),
+            ):
                 return [None]
             steps.append(unit_step(block.first, 0, 1))
             if block.gate is None:
@@ -87,7 +98,11 @@ class SGATNet(nn.Module):
         return [*steps, conv_step(self.output, None, None, 0, 0)]
 
     def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
-        if edge_index is None and not self.training and (out := infer(self, x, self._steps)) is not None:
+        if (
+            edge_index is None
+            and not self.training
+            and (out := infer(self, x, self._steps)) is not None
+        ):
             return out
         x = self.input(x, edge_index)
         for block in self.blocks:

@@ -23,7 +23,9 @@ def propagate_attention(
     if layer.flow != "source_to_target":
         edge_index, size = edge_index.flip(0), size[::-1]
     alpha = weights.movedim(-2, 0)
-    out = layer.propagate(edge_index.long(), size=size, value=value, alpha=alpha, edge_value=edge_value)
+    out = layer.propagate(
+        edge_index.long(), size=size, value=value, alpha=alpha, edge_value=edge_value
+    )
     return out.movedim(0, -3)
 
 

@@ -57,7 +57,9 @@ class BodySparseAttention(MessagePassing):
         kwargs.setdefault("aggr", "add")
         super().__init__(node_dim=0, **kwargs)
         if min(channels, heads) < 1 or channels % heads:
-            raise ValueError(f"channels must be a positive multiple of heads, got {channels} and {heads}")
+            raise ValueError(
+                f"channels must be a positive multiple of heads, got {channels} and {heads}"
+            )
         self.channels, self.heads, self.dropout, self.backend = channels, heads, dropout, backend
         self.lin_query, self.lin_key, self.lin_value, self.lin_out = (
             Linear(channels, channels, bias, weight_initializer="glorot", bias_initializer="zeros")
@@ -71,7 +73,9 @@ class BodySparseAttention(MessagePassing):
 
     def _heads(self, lin: nn.Module, x: Tensor) -> Tensor:
         if x.shape[-1] != self.channels:
-            raise ValueError(f"expected features of shape [..., N, {self.channels}], got {list(x.shape)}")
+            raise ValueError(
+                f"expected features of shape [..., N, {self.channels}], got {list(x.shape)}"
+            )
         return project(lin, x).unflatten(-1, (self.heads, self.channels // self.heads))
 
     # propagate_type: (value: Tensor, alpha: Tensor, edge_value: OptTensor)
@@ -92,10 +96,15 @@ class BodySparseAttention(MessagePassing):
         query, key = self._heads(self.lin_query, asking), self._heads(self.lin_key, keyed)
         value = self._heads(self.lin_value, x_source)
         edges = read_edges(edge_index, x_target.device, self.flow).index
-        options: dict[str, Any] = {"dropout_p": self.dropout if self.training else 0.0, "backend": self.backend}
+        options: dict[str, Any] = {
+            "dropout_p": self.dropout if self.training else 0.0,
+            "backend": self.backend,
+        }
 
         if return_attention_weights or needs_messages(self):
-            out, weights, applied = sparse_attention(query, key, value, edges, **options, return_weights=True)
+            out, weights, applied = sparse_attention(
+                query, key, value, edges, **options, return_weights=True
+            )
             if needs_messages(self):
                 out = propagate_attention(self, edges, value, applied, query.shape[-3])
         else:

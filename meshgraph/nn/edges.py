@@ -31,7 +31,11 @@ def _stable(graph: Graph, edge_index: Tensor) -> Tensor:
     if not is_eager() or needs_plain_ops():
         return edge_index
     previous = _converted.get(graph)
-    if previous is not None and previous.device == edge_index.device and torch.equal(previous, edge_index):
+    if (
+        previous is not None
+        and previous.device == edge_index.device
+        and torch.equal(previous, edge_index)
+    ):
         return previous
     with torch.inference_mode(False):
         _converted[graph] = edge_index = edge_index.clone()
@@ -53,9 +57,13 @@ def _matrix_edges(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
 
 def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target") -> Edges:
     """The edges of ``graph``. A pattern is moved to ``device``; tensors are the caller's to move."""
-    if isinstance(graph, SparseTensor) or (isinstance(graph, Tensor) and graph.layout != torch.strided):
+    if isinstance(graph, SparseTensor) or (
+        isinstance(graph, Tensor) and graph.layout != torch.strided
+    ):
         if flow != "source_to_target":
-            raise ValueError("a sparse matrix fixes the flow; transpose it in place of setting flow")
+            raise ValueError(
+                "a sparse matrix fixes the flow; transpose it in place of setting flow"
+            )
         targets, sources, values = _matrix_edges(graph)
         return Edges(_stable(graph, torch.stack([sources.long(), targets.long()])), values)
     if isinstance(graph, AttentionPattern):

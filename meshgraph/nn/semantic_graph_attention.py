@@ -36,10 +36,14 @@ class SemanticGraphAttention(MessagePassing):
         torch.Size([5, 2, 32])
     """
 
-    def __init__(self, channels: int, edge_index: Graph, reduction: int = 16, **kwargs: Any) -> None:
+    def __init__(
+        self, channels: int, edge_index: Graph, reduction: int = 16, **kwargs: Any
+    ) -> None:
         super().__init__(aggr=None)
         if min(channels, reduction) < 1:
-            raise ValueError(f"channels and reduction must be positive, got {channels} and {reduction}")
+            raise ValueError(
+                f"channels and reduction must be positive, got {channels} and {reduction}"
+            )
         self.channels, self.reduction = channels, reduction
         hidden = max(1, channels // reduction)
         self.squeeze = SemanticGraphConv(channels, hidden, edge_index, **kwargs)
@@ -56,11 +60,16 @@ class SemanticGraphAttention(MessagePassing):
         return self.excite(self.activation(self.squeeze(x, edge_index)), edge_index).sigmoid()
 
     def forward(
-        self, x: Tensor, edge_index: Graph | None = None, return_attention_weights: bool | None = None
+        self,
+        x: Tensor,
+        edge_index: Graph | None = None,
+        return_attention_weights: bool | None = None,
     ) -> Any:
         if not return_attention_weights:
             return x * self.gate(x, edge_index)
-        logits, weights = self.excite(self.activation(self.squeeze(x, edge_index)), edge_index, True)
+        logits, weights = self.excite(
+            self.activation(self.squeeze(x, edge_index)), edge_index, True
+        )
         return x * logits.sigmoid(), weights
 
     def __repr__(self) -> str:

@@ -77,8 +77,14 @@ class SemanticGraphConv(MessagePassing):
         self.num_nodes = int(edges.max()) + 1 if num_nodes is None else num_nodes
         check_edge_range(edges, self.num_nodes, self.num_nodes)
         if out_channels < 1 or self.num_nodes < 1:
-            raise ValueError(f"out_channels and num_nodes must be positive, got {out_channels} and {num_nodes}")
-        self.in_channels, self.out_channels, self.channelwise = in_channels, out_channels, channelwise
+            raise ValueError(
+                f"out_channels and num_nodes must be positive, got {out_channels} and {num_nodes}"
+            )
+        self.in_channels, self.out_channels, self.channelwise = (
+            in_channels,
+            out_channels,
+            channelwise,
+        )
         loops = torch.arange(self.num_nodes, device="cpu").expand(2, -1)
         edges = coalesce(torch.cat([edges, loops], 1), num_nodes=self.num_nodes, sort_by_row=False)
 
@@ -112,8 +118,14 @@ class SemanticGraphConv(MessagePassing):
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         edges, weight = state_dict.get(prefix + "edge_index"), state_dict.get(prefix + "weight")
-        if edges is not None and not self.edge_index.is_meta and not torch.equal(edges.cpu(), self.edge_index.cpu()):
-            raise ValueError(f"the weights in {prefix + 'logits'!r} belong to another graph than this layer's")
+        if (
+            edges is not None
+            and not self.edge_index.is_meta
+            and not torch.equal(edges.cpu(), self.edge_index.cpu())
+        ):
+            raise ValueError(
+                f"the weights in {prefix + 'logits'!r} belong to another graph than this layer's"
+            )
         if self.in_channels <= 0 and weight is not None and not nn.parameter.is_lazy(weight):
             self._materialize(len(weight))
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -122,7 +134,9 @@ class SemanticGraphConv(MessagePassing):
         """The caller's edges followed by self-loops, and the logits of them all."""
         loops = torch.arange(total_nodes, device=edges.device).expand(2, -1)
         joined = torch.cat([edges.long(), loops], 1)
-        logits = self.logits.index_select(0, edge_positions(joined, self.edge_index, self.num_nodes, total_nodes))
+        logits = self.logits.index_select(
+            0, edge_positions(joined, self.edge_index, self.num_nodes, total_nodes)
+        )
         repeated = nn.functional.pad(edges[0] == edges[1], (0, total_nodes))
         return joined, logits.masked_fill(repeated.unsqueeze(1), -torch.inf)
 
@@ -149,10 +163,16 @@ class SemanticGraphConv(MessagePassing):
         edges, logits, nodes = self.edge_index, self.logits, self.num_nodes
         if edge_index is not None:
             given, total = read_edges(edge_index, x.device, self.flow).index, x.shape[-2]
-            if observed or return_attention_weights or not is_whole_copies(given, edges, nodes, total):
+            if (
+                observed
+                or return_attention_weights
+                or not is_whole_copies(given, edges, nodes, total)
+            ):
                 (edges, logits), nodes = self._graph_for(given, total), total
         elif self.explain:
-            raise ValueError("an explainer masks the edges that it was given, so pass them to the layer")
+            raise ValueError(
+                "an explainer masks the edges that it was given, so pass them to the layer"
+            )
 
         h = h.view(-1, nodes, 2, self.out_channels)
         if observed or return_attention_weights:
@@ -167,12 +187,16 @@ class SemanticGraphConv(MessagePassing):
         out = out.view(*x.shape[:-1], self.out_channels)
         return (out, (flowing.clone(), alpha)) if return_attention_weights else out
 
-    def message(self, h_j: Tensor, alpha: Tensor, edge_index_i: Tensor, edge_index_j: Tensor) -> Tensor:
+    def message(
+        self, h_j: Tensor, alpha: Tensor, edge_index_i: Tensor, edge_index_j: Tensor
+    ) -> Tensor:
         return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), *h_j.chunk(2, -1))
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
-        return inputs * nn.functional.pad(mask, (0, inputs.shape[-2] - len(mask)), value=1).unsqueeze(1)
+        return inputs * nn.functional.pad(
+            mask, (0, inputs.shape[-2] - len(mask)), value=1
+        ).unsqueeze(1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_nodes={self.num_nodes})"

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import Linear, TransformerConv
+from torch_geometric.nn import Linear, MessagePassing, TransformerConv
 from torch_geometric.typing import OptTensor
 
 from meshgraph.nn.attention_messages import propagate_attention, weighted_message
@@ -38,6 +38,9 @@ class SparseTransformerConv(TransformerConv):
         torch.Size([5, 3, 8])
     """
 
+    # Not the version that PyG generates for the parent, whose messages have other arguments.
+    propagate = MessagePassing.propagate
+
     # propagate_type: (value: Tensor, alpha: Tensor, edge_value: OptTensor)
     def forward(
         self,
@@ -56,7 +59,11 @@ class SparseTransformerConv(TransformerConv):
         value = project(self.lin_value, x_source).unflatten(-1, heads)
         dropout = self.dropout if self.training else 0.0
 
-        if edge_attr is None and self.lin_edge is None and not (return_attention_weights or needs_messages(self)):
+        if (
+            edge_attr is None
+            and self.lin_edge is None
+            and not (return_attention_weights or needs_messages(self))
+        ):
             out = sparse_attention(query, key, value, edges, dropout_p=dropout)
         else:
             out, weights = self._attend(query, key, value, edges, edge_attr, dropout)
@@ -67,38 +74,61 @@ class SparseTransformerConv(TransformerConv):
             if self.lin_beta is None:
                 out = out + root
             else:
-                beta = self.lin_beta(torch.cat([out, root.expand_as(out), out - root], -1)).sigmoid()
+                beta = self.lin_beta(
+                    torch.cat([out, root.expand_as(out), out - root], -1)
+                ).sigmoid()
                 out = beta * root + (1 - beta) * out
         return (out, with_weights(edge_index, weights)) if return_attention_weights else out
 
     def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, edges: Tensor, edge_attr: OptTensor, dropout: float
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        edges: Tensor,
+        edge_attr: OptTensor,
+        dropout: float,
     ) -> tuple[Tensor, Tensor]:
         """The result and the weights, with edge features and for explainers."""
         heads, num_targets = (self.heads, self.out_channels), query.shape[-3]
         if self.lin_edge is not None and edge_attr is None:
             raise ValueError("the layer was built with edge_dim, so it needs edge_attr")
         if edge_attr is not None and (edge_attr.dim() < 2 or edge_attr.shape[-2] != edges.shape[1]):
-            raise ValueError(f"edge_attr must have shape [..., {edges.shape[1]}, D], got {list(edge_attr.shape)}")
+            raise ValueError(
+                f"edge_attr must have shape [..., {edges.shape[1]}, D], got {list(edge_attr.shape)}"
+            )
         if is_eager() and not needs_plain_ops():  # report a bad index before anything gathers by it
             find_pattern(edges, key.shape[-3], num_targets)
         bias, edge_value, target = None, edge_attr, edges[1]
         narrow = False
         if self.lin_edge is not None and edge_attr is not None:
-            narrow = edge_attr.shape[-1] < self.out_channels and is_stock(self.lin_edge, Linear) and not needs_messages(self)
+            narrow = (
+                edge_attr.shape[-1] < self.out_channels
+                and is_stock(self.lin_edge, Linear)
+                and not needs_messages(self)
+            )
             if narrow:  # q . (W e) = (W^T q) . e, so nothing of size edges x channels is made
                 weight = self.lin_edge.weight.unflatten(0, heads)
-                probe, features = torch.einsum("...hc,hcd->...hd", query, weight), edge_attr.unsqueeze(-2)
+                probe, features = (
+                    torch.einsum("...hc,hcd->...hd", query, weight),
+                    edge_attr.unsqueeze(-2),
+                )
             else:
                 probe = query
                 features = edge_value = project(self.lin_edge, edge_attr).unflatten(-1, heads)
             bias = (probe.index_select(-3, target) * features).sum(-1) * self.out_channels**-0.5
-        elif edge_attr is not None:  # without edge_dim, PyG adds the features to the values as they are
+        elif (
+            edge_attr is not None
+        ):  # without edge_dim, PyG adds the features to the values as they are
             edge_value = edge_attr.unsqueeze(-2)
 
-        out, weights, applied = sparse_attention(query, key, value, edges, bias=bias, dropout_p=dropout, return_weights=True)
+        out, weights, applied = sparse_attention(
+            query, key, value, edges, bias=bias, dropout_p=dropout, return_weights=True
+        )
         if needs_messages(self):
-            return propagate_attention(self, edges, value, applied, num_targets, edge_value), weights
+            return propagate_attention(
+                self, edges, value, applied, num_targets, edge_value
+            ), weights
         if edge_value is not None:
             terms = applied.unsqueeze(-1) * (features if narrow else edge_value)
             total = terms.new_zeros((*out.shape[:-1], terms.shape[-1])).index_add(-3, target, terms)

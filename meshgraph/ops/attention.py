@@ -23,7 +23,9 @@ def _check_features(q: Tensor, k: Tensor, v: Tensor) -> None:
             f"q, k and v must share one floating-point dtype, got {q.dtype}, {k.dtype} and {v.dtype}"
         )
     if not q.device == k.device == v.device:
-        raise ValueError(f"q, k and v must be on one device, got {q.device}, {k.device} and {v.device}")
+        raise ValueError(
+            f"q, k and v must be on one device, got {q.device}, {k.device} and {v.device}"
+        )
     query, key, value = q.shape, k.shape, v.shape
     if len(query) < 3 or len(key) < 3 or query[-2:] != key[-2:] or key[-3:] != value[-3:]:
         raise ValueError(
@@ -178,7 +180,9 @@ def sparse_attention(
     else:
         tensors = [q, k, v, edge_index, bias, keep]
         if len(batch) > 1:
-            tensors = [x if x is None or x is edge_index else x.flatten(0, len(batch) - 1) for x in tensors]
+            tensors = [
+                x if x is None or x is edge_index else x.flatten(0, len(batch) - 1) for x in tensors
+            ]
         store = return_weights or needs_grad(tensors)
         out, weights = edge_attention(*tensors, scale, keep_scale, store, backend)
         if len(batch) > 1:

@@ -17,5 +17,7 @@ def keep_mask(like: Tensor, shape: Sequence[int], p: float) -> tuple[Tensor | No
         raise ValueError(f"the dropout probability must be between 0 and 1, got {p}")
     factor = 1 / (1 - p) if p < 1 else 0.0
     if like.is_cpu and is_eager() and not needs_plain_ops():
-        return load_kernels("cpu", "dropout").fill(like.new_empty(shape, dtype=torch.bool), p), factor
+        return load_kernels("cpu", "dropout").fill(
+            like.new_empty(shape, dtype=torch.bool), p
+        ), factor
     return torch.rand(shape, dtype=torch.float32, device=like.device) >= p, factor

@@ -20,7 +20,9 @@ def _dense(*tensors: Tensor | None) -> list[Any]:
     return [None if tensor is None else dense_rows(tensor) for tensor in tensors]
 
 
-def _results(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _results(
+    q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
     *batch, _, heads, _ = shape = q.shape
     stored = edge_index.shape[1] if rest[-2] else 0
     return allocate(q, shape), allocate(q, (*batch, stored, heads), accumulator_dtype(q.dtype))

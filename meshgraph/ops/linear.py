@@ -24,10 +24,16 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad_b = None
     if needs_b:  # in the layout of the weight itself, which spares autograd a copy
         grad_b = _matmul(a.T, grad, None) if b.stride(1) == 1 else _matmul(grad.T, a, None).T
-    return _matmul(grad, b.T, None) if needs_a else None, grad_b, grad.sum(0) if any(needs_bias) else None
+    return (
+        _matmul(grad, b.T, None) if needs_a else None,
+        grad_b,
+        grad.sum(0) if any(needs_bias) else None,
+    )
 
 
-_matmul = CustomOp("matmul", _forward, lambda a, b, _: a.new_empty(a.shape[0], b.shape[1]), _setup, _backward)
+_matmul = CustomOp(
+    "matmul", _forward, lambda a, b, _: a.new_empty(a.shape[0], b.shape[1]), _setup, _backward
+)
 
 
 def _cost(x: Tensor, inputs: int, outputs: int) -> int:

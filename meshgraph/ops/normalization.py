@@ -12,14 +12,32 @@ from meshgraph.ops.memory import allocate, dense_rows
 
 
 def _plain(
-    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, eps: float, own_statistics: bool
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    slope: Tensor,
+    eps: float,
+    own_statistics: bool,
 ) -> tuple[Tensor]:
     known = (None, None) if own_statistics else (mean, variance)
-    return (functional.prelu(functional.batch_norm(x, *known, weight, bias, own_statistics, eps=eps), slope),)
+    return (
+        functional.prelu(
+            functional.batch_norm(x, *known, weight, bias, own_statistics, eps=eps), slope
+        ),
+    )
 
 
 def _forward(
-    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, slope: Tensor, eps: float, own_statistics: bool
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    slope: Tensor,
+    eps: float,
+    own_statistics: bool,
 ) -> Tensor:
     out = allocate(x, x.shape)
     tensors = map(dense_rows, (x, mean, variance, weight, bias, slope))
@@ -38,7 +56,11 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         return differentiable_gradients(_plain, (*tensors, eps, own_statistics), [grad_out])
     grad_x = allocate(grad_out, grad_out.shape)
     of_bias, of_weight, of_slope = load_kernels("cpu", "normalization").backward(
-        *map(dense_rows, tensors), eps, dense_rows(grad_out), grad_x=grad_x, own_statistics=own_statistics
+        *map(dense_rows, tensors),
+        eps,
+        dense_rows(grad_out),
+        grad_x=grad_x,
+        own_statistics=own_statistics,
     )
     return grad_x, None, None, of_weight, of_bias, of_slope.sum(0, keepdim=True), None, None
 

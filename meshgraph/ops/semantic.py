@@ -17,11 +17,15 @@ def _results(h: Tensor, logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return allocate(h, (samples, nodes, channels)), allocate(logits, logits.shape)
 
 
-def _forward(h: Tensor, logits: Tensor, bias: Tensor | None, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+def _forward(
+    h: Tensor, logits: Tensor, bias: Tensor | None, edge_index: Tensor
+) -> tuple[Tensor, Tensor]:
     pattern = find_pattern(edge_index, h.shape[1], h.shape[1])
     out, weights = _results(h, logits)
     bias = None if bias is None else dense_rows(bias)
-    load_kernels("cpu", "semantic").forward(dense_rows(h), dense_rows(logits), bias, pattern, out, weights)
+    load_kernels("cpu", "semantic").forward(
+        dense_rows(h), dense_rows(logits), bias, pattern, out, weights
+    )
     return out, weights
 
 
@@ -29,10 +33,14 @@ def _gradients(h: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return allocate(h, h.shape), allocate(weights, weights.shape)
 
 
-def _run_backward(h: Tensor, weights: Tensor, edge_index: Tensor, grad_out: Tensor) -> tuple[Tensor, Tensor]:
+def _run_backward(
+    h: Tensor, weights: Tensor, edge_index: Tensor, grad_out: Tensor
+) -> tuple[Tensor, Tensor]:
     pattern = find_pattern(edge_index, h.shape[1], h.shape[1])
     grads = _gradients(h, weights)
-    load_kernels("cpu", "semantic").backward(dense_rows(h), weights, pattern, dense_rows(grad_out), *grads)
+    load_kernels("cpu", "semantic").backward(
+        dense_rows(h), weights, pattern, dense_rows(grad_out), *grads
+    )
     return grads
 
 

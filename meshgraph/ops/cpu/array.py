@@ -109,7 +109,9 @@ class _Access:
         columns = ir.VectorType(I32, used)(list(range(column, column + used)))
         room = splat(builder, builder.trunc(self.room, I32), used)
         args = [*before, I32(1), builder.icmp_signed("<", columns, room), *after]
-        signature = ir.FunctionType(after[0].type if after else ir.VoidType(), [a.type for a in args])
+        signature = ir.FunctionType(
+            after[0].type if after else ir.VoidType(), [a.type for a in args]
+        )
         name = f"llvm.masked.{action}.v{used}{self.kind.suffix}.p0"
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
@@ -118,7 +120,9 @@ class _Access:
         floats = ir.VectorType(self.kind.item.element, count)
         if self.kind.stored == torch.bfloat16:
             words = ir.VectorType(I32, count)
-            return builder.bitcast(builder.shl(builder.zext(raw, words), words([16] * count)), floats)
+            return builder.bitcast(
+                builder.shl(builder.zext(raw, words), words([16] * count)), floats
+            )
         if self.kind.stored == torch.bool:
             return builder.uitofp(raw, floats)
         return builder.fpext(raw, floats)
@@ -131,7 +135,9 @@ class _Access:
         words = ir.VectorType(I32, count)
         bits, sixteen = builder.bitcast(value, words), words([16] * count)
         odd = builder.and_(builder.lshr(bits, sixteen), words([1] * count))
-        nearest = builder.lshr(builder.add(bits, builder.add(odd, words([0x7FFF] * count))), sixteen)
+        nearest = builder.lshr(
+            builder.add(bits, builder.add(odd, words([0x7FFF] * count))), sixteen
+        )
         is_nan = builder.fcmp_unordered("uno", value, value)
         return builder.trunc(builder.select(is_nan, words([0x7FC0] * count), nearest), stored)
 
@@ -231,7 +237,9 @@ def full(_: Any, array: Any, value: Any) -> Any:
 def block_shape(_: Any, array: Any) -> Any:
     """The rows and columns of an item, as compile-time constants."""
     shape = types.UniTuple(types.int64, 2)
-    return shape(array), lambda _, builder, *__: cgutils.pack_array(builder, [*map(I64, array.block)])
+    return shape(array), lambda _, builder, *__: cgutils.pack_array(
+        builder, [*map(I64, array.block)]
+    )
 
 
 @intrinsic(prefer_literal=True)

@@ -14,7 +14,14 @@ from torch import Tensor
 
 from meshgraph.ops.cpu.array import Array, block_shape, full, prefetch, reblock
 from meshgraph.ops.cpu.kernel import Kernel, thread_count
-from meshgraph.ops.cpu.vector import REGISTER_BITS, REGISTER_COUNT, exp, row_sums, weigh, where_above
+from meshgraph.ops.cpu.vector import (
+    REGISTER_BITS,
+    REGISTER_COUNT,
+    exp,
+    row_sums,
+    weigh,
+    where_above,
+)
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
 

@@ -130,7 +130,12 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., None], **kinds: Array) -> None:
-        known = {"int": types.int64, "float": types.float64, "Index": Array(torch.int32, 1), **kinds}
+        known = {
+            "int": types.int64,
+            "float": types.float64,
+            "Index": Array(torch.int32, 1),
+            **kinds,
+        }
         parameters = list(inspect.signature(function).parameters.values())[2:]
         self._record = Record([known[parameter.annotation] for parameter in parameters])
         frame = types.Tuple((*[types.int64] * 3, self._record.type))

@@ -33,7 +33,15 @@ _BEATS_MKL = REGISTER_BITS == 512 and binding.get_host_cpu_name().startswith("zn
 
 @inline
 def _tiles(
-    a: Scalars, step: int, inner_step: int, b: Any, out: Any, rows: int, depth: int, start: Any, add: bool
+    a: Scalars,
+    step: int,
+    inner_step: int,
+    b: Any,
+    out: Any,
+    rows: int,
+    depth: int,
+    start: Any,
+    add: bool,
 ) -> None:
     for m in range(0, rows, 6):
         # Past the end, the last row is repeated: it is computed and stored several times.
@@ -41,7 +49,14 @@ def _tiles(
         m4, m5 = min(m + 4, rows - 1), min(m + 5, rows - 1)
         c0 = c1 = c2 = c3 = c4 = c5 = start[0] if start else full(out, 0)
         if add:
-            c0, c1, c2, c3, c4, c5 = out[0, m], out[0, m1], out[0, m2], out[0, m3], out[0, m4], out[0, m5]
+            c0, c1, c2, c3, c4, c5 = (
+                out[0, m],
+                out[0, m1],
+                out[0, m2],
+                out[0, m3],
+                out[0, m4],
+                out[0, m5],
+            )
         for k in range(depth):
             row, column = b[0, k], starting_at(a, k * inner_step)
             c0 += column[m * step] * row
@@ -50,7 +65,14 @@ def _tiles(
             c3 += column[m3 * step] * row
             c4 += column[m4 * step] * row
             c5 += column[m5 * step] * row
-        out[0, m], out[0, m1], out[0, m2], out[0, m3], out[0, m4], out[0, m5] = c0, c1, c2, c3, c4, c5
+        out[0, m], out[0, m1], out[0, m2], out[0, m3], out[0, m4], out[0, m5] = (
+            c0,
+            c1,
+            c2,
+            c3,
+            c4,
+            c5,
+        )
 
 
 @inline
@@ -76,7 +98,17 @@ def multiply(
                 _tiles(left, step, inner_step, panel, part, rows, count, start, first > 0)
             else:
                 thin, seed = reblock(part, 1, _LANES), reblock(start, 1, _LANES)
-                _tiles(left, step, inner_step, reblock(panel, 1, _LANES), thin, rows, count, seed, first > 0)
+                _tiles(
+                    left,
+                    step,
+                    inner_step,
+                    reblock(panel, 1, _LANES),
+                    thin,
+                    rows,
+                    count,
+                    seed,
+                    first > 0,
+                )
 
 
 def _product(

@@ -89,7 +89,9 @@ def _forward(
 
 
 @inline
-def _softmax_backward(weights: Edges, partial: Edges, parts: int, edge: Index, begin: int, end: int) -> None:
+def _softmax_backward(
+    weights: Edges, partial: Edges, parts: int, edge: Index, begin: int, end: int
+) -> None:
     """Sums the parts of the weights' gradient, and leaves the logits' gradient in the first."""
     for c in range(0, weights.size, block_shape(weights)[1]):
         mean = full(weights, 0)
@@ -133,7 +135,11 @@ def _backward(
                 prefetch(h, (b + 1, j, 0, c))
                 prefetch(h, (b + 1, j, 1, c))
                 prefetch(grad_out, (b + 1, j, c))
-                own, others, column = full(h, 0), full(h, 0), c if block_shape(weights)[1] > 1 else 0
+                own, others, column = (
+                    full(h, 0),
+                    full(h, 0),
+                    c if block_shape(weights)[1] > 1 else 0,
+                )
                 for e in range(ptr[j], ptr[j + 1]):
                     i, at = target[e], (part, edge[e], column)
                     incoming, weight = grad_out[b, i, c], weights[0, edge[e], column]
@@ -160,7 +166,12 @@ def _kernel(function: Any, dtype: torch.dtype, shared: bool) -> Kernel:
 
 
 def forward(
-    h: Tensor, logits: Tensor, bias: Tensor | None, pattern: AttentionPattern, out: Tensor, weights: Tensor
+    h: Tensor,
+    logits: Tensor,
+    bias: Tensor | None,
+    pattern: AttentionPattern,
+    out: Tensor,
+    weights: Tensor,
 ) -> None:
     """Fills ``out`` ``[B, N, C]`` and ``weights``."""
     samples, channels, rows = h.shape[0], h.shape[-1], pattern.by_target
@@ -175,7 +186,12 @@ def forward(
 
 
 def backward(
-    h: Tensor, weights: Tensor, pattern: AttentionPattern, grad_out: Tensor, grad_h: Tensor, grad_logits: Tensor
+    h: Tensor,
+    weights: Tensor,
+    pattern: AttentionPattern,
+    grad_out: Tensor,
+    grad_h: Tensor,
+    grad_logits: Tensor,
 ) -> None:
     """Fills ``grad_h`` and ``grad_logits``."""
     samples, channels = h.shape[0], h.shape[-1]

@@ -50,9 +50,34 @@ def _run(
                 states[slot, b * nodes + i, c] = x[first + b, i, c]
     for number in range(steps):
         step = read_record(table + number * step_bytes, _STEP)
-        weight, logits, bias, mean, variance, gain, shift, eps, slope, inputs, start, end, gated, skip = step
+        (
+            weight,
+            logits,
+            bias,
+            mean,
+            variance,
+            gain,
+            shift,
+            eps,
+            slope,
+            inputs,
+            start,
+            end,
+            gated,
+            skip,
+        ) = step
         features = starting_at(flat_states, (slot + start) * capacity * width)
-        multiply(features, width, 1, weight, no_bias, h, starting_at(panels, thread), count * nodes, inputs)
+        multiply(
+            features,
+            width,
+            1,
+            weight,
+            no_bias,
+            h,
+            starting_at(panels, thread),
+            count * nodes,
+            inputs,
+        )
         for i in range(nodes):
             softmax(logits, weights, edge, ptr[i], ptr[i + 1])
         for c in range(0, logits.size, WIDTH):
@@ -61,9 +86,15 @@ def _run(
                 factor = gain[c] / sqrt(variance[c] + eps)
                 offset = (offset - mean[c]) * factor + shift[c]
             for b in range(count):
-                own, others = starting_at(h, (0, b * nodes, c)), starting_at(h, (0, b * nodes, logits.size + c))
+                own, others = (
+                    starting_at(h, (0, b * nodes, c)),
+                    starting_at(h, (0, b * nodes, logits.size + c)),
+                )
                 for i in range(nodes):
-                    y, row = mix(own, others, weights, ptr, source, edge, i, c) * factor + offset, b * nodes + i
+                    y, row = (
+                        mix(own, others, weights, ptr, source, edge, i, c) * factor + offset,
+                        b * nodes + i,
+                    )
                     if slope:
                         y = rectify(y, slope[0])
                     if gated >= 0:
@@ -87,10 +118,14 @@ class Program:
 
     def __init__(self, steps: Sequence[Step], pattern: AttentionPattern) -> None:
         self._steps, self._pattern = steps, pattern  # these keep the memory alive
-        self._table = torch.frombuffer(bytearray(b"".join(map(_RECORD.pack, steps))), dtype=torch.uint8)
+        self._table = torch.frombuffer(
+            bytearray(b"".join(map(_RECORD.pack, steps))), dtype=torch.uint8
+        )
         self._header = (self._table.data_ptr(), len(steps), len(self._table) // len(steps))
         widest = max(steps[0].inputs, *(step.logits.shape[1] for step in steps))
-        self._width = -(-widest // WIDTH) * WIDTH + 16  # the extra spreads rows over the cache's sets
+        self._width = (
+            -(-widest // WIDTH) * WIDTH + 16
+        )  # the extra spreads rows over the cache's sets
         self._work = sum(step.weight.numel() for step in steps) * pattern.num_targets
         self._outputs = steps[-1].logits.shape[1]
         self._spare: dict[tuple[int, int], tuple[Tensor, ...]] = {}
@@ -104,7 +139,10 @@ class Program:
     def __call__(self, x: Tensor) -> Tensor:
         """``[B, N, in] -> [B, N, out]``."""
         samples, nodes, _ = x.shape
-        rows, threads = self._pattern.by_target, min(samples, thread_count(samples * self._work // 8))
+        rows, threads = (
+            self._pattern.by_target,
+            min(samples, thread_count(samples * self._work // 8)),
+        )
         per_task = max(1, _ROWS_PER_TASK // nodes)
         tasks = min(samples, -(-samples // (per_task * threads)) * threads)
         out, key = allocate(x, (samples, nodes, self._outputs)), (threads, per_task * nodes)

@@ -1,0 +1,31 @@
+"""Set-up for the tests and for the examples in docstrings."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.fixture(scope="session")
+def body():
+    from meshgraph.graphs import Body
+
+    return Body.default()
+
+
+@pytest.fixture(scope="session")
+def user_files():
+    if "MESHGRAPH_DATA" not in os.environ:
+        pytest.skip("MESHGRAPH_DATA does not name the folder of real data")
+    return Path(os.environ["MESHGRAPH_DATA"]) / "user-files"

@@ -1,0 +1,75 @@
+"""Dense float64 formulas that judge the kernels. They share no code with the library."""
+
+import torch
+
+
+def dense_attention(q, k, v, edge_index, scale=None, bias=None, dropped=None):
+    """Attention with a targets x edges matrix of scores. Returns the result and the weights."""
+    source, target = edge_index.long()
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    scores = torch.einsum("...thc,...ehc->...hte", q, k[..., source, :, :]) * scale
+    if bias is not None:
+        scores = scores + bias.mT.unsqueeze(-2)
+    allowed = (target == torch.arange(q.shape[-3]).unsqueeze(1)) & (scores > -torch.inf)
+    weights = scores.masked_fill(~allowed, -1e300).softmax(-1) * allowed
+    used = weights if dropped is None else weights * dropped.mT.unsqueeze(-2)
+    return torch.einsum("...hte,...ehc->...thc", used, v[..., source, :, :]), weights.sum(-2).mT
+
+
+def dense_semantic_conv(conv, x):
+    """SemGCN's layer with an adjacency matrix for each channel."""
+    nodes, (source, target) = conv.num_nodes, conv.edge_index
+    logits = torch.full((nodes, nodes, conv.logits.shape[1]), -torch.inf, dtype=torch.float64)
+    adjacency = logits.index_put((target, source), conv.logits.double()).softmax(1)
+    eye = torch.eye(nodes, dtype=torch.float64).unsqueeze(-1)
+    own, others = (x.double() @ w.double() for w in conv.weight.unbind(1))
+    out = (adjacency * (eye * own.unsqueeze(-3) + (1 - eye) * others.unsqueeze(-3))).sum(-2)
+    return out if conv.bias is None else out + conv.bias.double()
+
+
+def as_float64(*tensors):
+    """Copies on the CPU to differentiate by."""
+    return [None if t is None else t.detach().cpu().double().requires_grad_() for t in tensors]
+
+
+def with_gradients(outputs, inputs):
+    """The outputs, then their gradients for fixed random cotangents that every dtype holds exactly."""
+    outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
+    generator = torch.Generator().manual_seed(1)
+    cotangents = [(torch.randint(-8, 9, y.shape, generator=generator) / 8).to(y) for y in outputs]
+    inputs = [x for x in inputs if x is not None]
+    grads = torch.autograd.grad(
+        outputs, inputs, cotangents, allow_unused=True, materialize_grads=True
+    )
+    return [*outputs, *grads]
+
+
+TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+def assert_all_close(found, expected, dtype=torch.float32):
+    """Errors are relative to each tensor's largest entry, or to 1 if that is smaller."""
+    for number, (a, b) in enumerate(zip(found, expected, strict=True)):
+        a, b = a.detach().cpu().double(), b.detach().cpu().double()
+        limit = TOLERANCE[dtype] * max(1, b.abs().max() if b.numel() else 1)
+        torch.testing.assert_close(
+            a, b, rtol=0, atol=float(limit), msg=lambda text, n=number: f"result {n}: {text}"
+        )
+
+
+def random_edges(sources, targets, count):
+    """Unsorted, with repeats and self-loops."""
+    return torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))])
+
+
+def randomize(module):
+    """Moves every parameter and statistic off its neutral starting value."""
+    with torch.no_grad():
+        for name, tensor in module.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.add_(
+                    0.5 * torch.rand_like(tensor)
+                    if "running_var" in name
+                    else 0.1 * torch.randn_like(tensor)
+                )
+    return module

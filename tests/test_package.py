@@ -1,0 +1,91 @@
+"""The project as a user meets it: imports, examples, docs and benchmarks."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import trimesh
+
+from benchmarks import report
+from benchmarks.harness import Case, Unavailable, measure
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*args, cwd=ROOT):
+    return subprocess.run(
+        [sys.executable, *map(str, args)], cwd=cwd, text=True, capture_output=True
+    )
+
+
+def test_importing_layers_adds_no_heavy_package_to_pyg():
+    code = "import sys, torch_geometric.nn; old = set(sys.modules); import meshgraph.nn; print(*set(sys.modules) - old)"
+    added = {name.split(".")[0] for name in run("-c", code).stdout.split()}
+    assert "meshgraph" in added
+    assert not added & {
+        "timm",
+        "lightning",
+        "hydra",
+        "matplotlib",
+        "numba",
+        "llvmlite",
+        "triton",
+        "trimesh",
+    }
+
+
+def test_quickstart_learns_and_prints_once(tmp_path):
+    trimesh.creation.icosphere(3).export(tmp_path / "ball.ply")
+    result = run(ROOT / "examples/quickstart.py", "ball.ply", "--steps", 80, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Training step") == 1
+    noisy, _, denoised = map(float, re.findall(r"error (\d\.\d+)", result.stdout))
+    assert denoised < 0.7 * noisy
+    assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
+    missing = run(ROOT / "examples/quickstart.py", "absent.obj", cwd=tmp_path)
+    assert (
+        missing.returncode == 1
+        and "absent.obj" in missing.stderr
+        and "Traceback" not in missing.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
+)
+def test_docs_run_and_link(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, scope = page.read_text(), {}
+    for block in re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
+        exec(block, scope)
+    assert all(
+        (page.parent / link).exists() for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    )
+
+
+def test_the_benchmark_tables_match_the_raw_results():
+    assert report.updated_page() == report.PAGE.read_text(), "run python -m benchmarks.report"
+
+
+def test_the_harness_keeps_lost_rows_and_refuses_wrong_ones():
+    x = torch.randn(1000, 250, requires_grad=True)
+
+    def absent():
+        raise Unavailable("not installed")
+
+    contenders = {
+        "meshgraph": lambda: lambda: 2 * x,
+        "peer": lambda: lambda: x + x,
+        "absent": absent,
+    }
+    row = measure(Case({"n": 1}, contenders, [x]), x.device)
+    assert row["contenders"]["meshgraph"]["both"]["peak_bytes"] == pytest.approx(2e6, rel=0.01)
+    assert "n/a, absent: not installed" in report.table(
+        "any", {"hardware": "", "threads": 1, "versions": {}, "rows": [row]}
+    )
+    contenders["wrong gradient"] = lambda: lambda: x + x.detach()
+    with pytest.raises(AssertionError, match="wrong gradient disagrees on result 1"):
+        measure(Case({}, contenders, [x]), x.device)
