@@ -1,14 +1,22 @@
 """Set-up for the tests and for the examples in docstrings."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
-settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+
+with contextlib.suppress(ImportError):  # the kernels' own tests run without it
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

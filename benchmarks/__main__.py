@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from benchmarks import attention, layers
+from benchmarks import attention, deformable, layers
 from benchmarks.harness import measure
 from benchmarks.report import RESULTS, table
 from benchmarks.startup import startup_rows
@@ -20,6 +20,7 @@ from meshgraph.io.atomic import atomic_path
 SUITES = {
     "attention": attention.body_cases,
     "scaling": attention.scaling_cases,
+    "deformable": deformable.op_cases,
     "transformer": layers.transformer_cases,
     "sgat": layers.sgat_cases,
     "startup": None,

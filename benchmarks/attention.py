@@ -47,7 +47,10 @@ def dense_mask(edge_index: Tensor, nodes: int) -> Tensor:
 
 def _ours(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "auto") -> Run:
     pattern = AttentionPattern(edge_index, q.shape[1])
-    _ = pattern.by_target.largest_tile, pattern.by_source.tiles
+    if backend == "block":
+        _ = pattern.target_blocks, pattern.source_blocks
+    else:
+        _ = pattern.by_target.largest_tile, pattern.by_source.tiles
     return lambda: sparse_attention(q, k, v, pattern, backend=backend)
 
 

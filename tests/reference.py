@@ -27,6 +27,21 @@ def dense_semantic_conv(conv, x):
     return out if conv.bias is None else out + conv.bias.double()
 
 
+def dense_deformable(maps, locations, weights):
+    """Bilinear sampling as a tent function over every pixel of every map."""
+    out = 0
+    for level, image in enumerate(maps):
+        tents = []
+        for axis, size in enumerate((image.shape[2], image.shape[1])):
+            position = locations[:, :, :, level, :, axis, None] * size - 0.5
+            position = torch.where(position.isfinite(), position, -9)
+            tents.append((1 - (position - torch.arange(size)).abs()).clamp(min=0))
+        out = out + torch.einsum(
+            "bqhk,bqhkx,bqhky,byxhc->bqhc", weights[:, :, :, level], *tents, image
+        )
+    return out
+
+
 def as_float64(*tensors):
     """Copies on the CPU to differentiate by."""
     return [None if t is None else t.detach().cpu().double().requires_grad_() for t in tensors]

@@ -1,6 +1,7 @@
 """Fused operations on tensors. They know graphs, and nothing of bodies."""
 
 from meshgraph.ops.attention import Attention, sparse_attention
+from meshgraph.ops.deformable import deformable_attention
 from meshgraph.ops.pattern import AttentionPattern
 
-__all__ = ["Attention", "AttentionPattern", "sparse_attention"]
+__all__ = ["Attention", "AttentionPattern", "deformable_attention", "sparse_attention"]

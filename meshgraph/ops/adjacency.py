@@ -5,6 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+HUB_DEGREE = 64  # on a GPU, a node with more edges than this has programs of its own
 _TILE_COST = 256  # edges and nodes in a CPU task; its scores stay in the first-level cache
 
 
@@ -30,6 +31,13 @@ class Adjacency:
         cost = self.ptr + torch.arange(len(self.ptr), device=self.ptr.device)
         marks = torch.arange(0, int(cost[-1]) + _TILE_COST, _TILE_COST, device=cost.device)
         return torch.searchsorted(cost[:-1], marks, out_int32=True).unique_consecutive()
+
+    @cached_property
+    def hubs(self) -> Tensor:
+        """The rows with more than ``HUB_DEGREE`` edges, heaviest first."""
+        degree = self.ptr.diff()
+        rows = (degree > HUB_DEGREE).nonzero().flatten()
+        return rows[degree[rows].argsort(descending=True, stable=True)].int()
 
     @cached_property
     def num_tiles(self) -> int:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from meshgraph.ops.backends import FLOAT_DTYPES, choose_backend
+from meshgraph.ops.block_attention import block_attention
 from meshgraph.ops.custom import autocast_dtype, is_eager, needs_grad, needs_plain_ops
 from meshgraph.ops.dropout import keep_mask
 from meshgraph.ops.edge_attention import edge_attention
@@ -14,7 +15,7 @@ from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern, check_edge_index, find_pattern, own_edges
 from meshgraph.ops.plain import attention as plain
 
-_BACKENDS = ("torch", "cpu")
+_BACKENDS = ("torch", "cpu", "triton", "block")
 
 
 def _check_features(q: Tensor, k: Tensor, v: Tensor) -> None:
@@ -146,7 +147,7 @@ def sparse_attention(
         scale: The factor on the dot products; ``C ** -0.5`` by default.
         bias: Added to the scores; broadcasts to ``[..., E, H]``, in the order of the edges given.
         dropout_p: The chance that a weight is dropped. It applies whenever it is above 0.
-        backend: ``"auto"``, ``"torch"`` or ``"cpu"``.
+        backend: ``"auto"``, ``"torch"``, ``"cpu"``, ``"triton"`` or ``"block"``.
         return_weights: Whether to return an :class:`Attention` with differentiable weights.
 
     Returns:
@@ -184,9 +185,16 @@ def sparse_attention(
                 x if x is None or x is edge_index else x.flatten(0, len(batch) - 1) for x in tensors
             ]
         store = return_weights or needs_grad(tensors)
-        out, weights = edge_attention(*tensors, scale, keep_scale, store, backend)
+        if backend != "block":
+            out, weights = edge_attention(*tensors, scale, keep_scale, store, backend)
+        elif return_weights:
+            raise ValueError(
+                "backend 'block' cannot serve this call: it gives no attention weights"
+            )
+        else:
+            out, weights = block_attention(*tensors, scale, keep_scale)
         if len(batch) > 1:
-            out, weights = out.view(q.shape), weights.view(per_edge) if store else weights
+            out, weights = out.view(q.shape), weights.view(per_edge) if return_weights else weights
     if not return_weights:
         return out
     weights = weights.to(q.dtype)

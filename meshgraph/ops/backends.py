@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import importlib.util
+import os
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -12,23 +14,48 @@ from meshgraph.ops.custom import needs_plain_ops
 
 FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
-MAX_CPU_CHANNELS = 2048
-"""CPU kernels unroll over a head's channels, so wider heads would take too long to compile."""
+MAX_CHANNELS = {"cpu": 2048, "triton": 2048, "block": 256}
+"""The widest head of each kernel, which holds a head in registers. ``"torch"`` has no limit."""
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+@torch.compiler.assume_constant_result
+def is_interpreted() -> bool:
+    """Whether Triton runs its kernels in Python, where they accept CPU tensors."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+@torch.compiler.assume_constant_result
+def _is_recent_gpu(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _obstacle(backend: str, tensor: Tensor) -> str | None:
     """Why a kernel cannot take ``tensor``, whose last dimension is a head's channels."""
-    if not tensor.is_cpu:
-        return f"it needs CPU tensors, got {tensor.device}"
-    if tensor.shape[-1] > MAX_CPU_CHANNELS:
-        return f"it takes heads of up to {MAX_CPU_CHANNELS} channels, got {tensor.shape[-1]}"
-    return None
+    if tensor.shape[-1] > MAX_CHANNELS[backend]:
+        return f"it takes heads of up to {MAX_CHANNELS[backend]} channels, got {tensor.shape[-1]}"
+    if backend == "cpu":
+        return None if tensor.is_cpu else f"it needs CPU tensors, got {tensor.device}"
+    if not _HAS_TRITON:
+        return "Triton is not installed; it comes with PyTorch's CUDA builds for Linux"
+    if tensor.dtype == torch.float64:
+        return "it takes float32, float16 and bfloat16, got float64"
+    if tensor.is_cuda:
+        return None if _is_recent_gpu(tensor.device) else "it needs compute capability 8.0 or later"
+    if tensor.is_cpu and is_interpreted():
+        return None
+    return f"it needs CUDA tensors, or CPU tensors with TRITON_INTERPRET=1; got {tensor.device}"
 
 
 def choose_backend(backend: str, offered: Sequence[str], tensor: Tensor) -> str:
-    """Resolves ``"auto"``, and raises if a backend asked for by name cannot serve."""
+    """Resolves ``"auto"``, and raises if a backend asked for by name cannot serve.
+
+    On a GPU, ``"auto"`` is the edge kernel: no case has been measured in which blocks beat it.
+    """
     if backend == "auto":
-        return "torch" if _obstacle("cpu", tensor) or needs_plain_ops() else "cpu"
+        kernel = "cpu" if tensor.is_cpu else "triton"
+        return "torch" if _obstacle(kernel, tensor) or needs_plain_ops() else kernel
     if backend not in offered:
         raise ValueError(f"backend must be one of {('auto', *offered)}, got {backend!r}")
     if backend != "torch" and (obstacle := _obstacle(backend, tensor)):

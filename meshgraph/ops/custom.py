@@ -1,5 +1,6 @@
 """Registers kernels as ``torch.library`` ops, and tells when kernels can serve at all."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,10 +12,16 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _library = torch.library.Library("meshgraph", "DEF")
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside the trace, where PyTorch 2.11 would say yes for every compilation."""
+    return torch.compiler.is_exporting()
+
+
 def needs_plain_ops() -> bool:
     """Whether export, tracing, ``torch.func`` or forward-mode AD is looking inside the op."""
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active()
+        return _is_exporting() or torch._C._are_functorch_transforms_active()
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
@@ -58,6 +65,28 @@ def differentiable_gradients(
     return tuple(next(found) if needs_grad([x]) else None for x in args)
 
 
+def _eager_function(
+    name: str, run: Callable[..., Any], setup: Callable[..., None], backward: Callable[..., Any]
+) -> Any:
+    """The op as an ``autograd.Function``, which needs a final list of tensors spelled out."""
+    *fixed, last = inspect.signature(run).parameters.values()
+    ends_in_list = last.annotation == list[Tensor]
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        if ends_in_list:
+            args = (*args[: len(fixed)], list(args[len(fixed) :]))
+        output = run(*args)
+        setup(ctx, args, output)
+        return output
+
+    def flat_backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+        *singles, listed = backward(ctx, *grads)
+        return *singles, *listed
+
+    methods = {"forward": forward, "backward": flat_backward if ends_in_list else backward}
+    return type(name, (torch.autograd.Function,), {k: staticmethod(v) for k, v in methods.items()})
+
+
 class CustomOp:
     """``torch.ops.meshgraph.<name>``, with a short cut for eager calls.
 
@@ -66,7 +95,7 @@ class CustomOp:
 
     Args:
         name: The op's name.
-        run: The implementation. Its annotations give the schema.
+        run: The implementation. Its annotations give the schema; the last may be ``list[Tensor]``.
         fake: Returns empty results, given the same arguments.
         setup: With ``backward``, as for :func:`torch.library.register_autograd`.
     """
@@ -89,19 +118,10 @@ class CustomOp:
         self._apply = None
         if setup and backward:
             torch.library.register_autograd(self.op, backward, setup_context=setup, lib=_library)
-
-            def forward(ctx: Any, *args: Any) -> Any:
-                output = run(*args)
-                setup(ctx, args, output)
-                return output
-
-            methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-            function: Any = type(name, (torch.autograd.Function,), methods)
-            self._apply = function.apply
+            self._apply = _eager_function(name, run, setup, backward).apply
 
     def __call__(self, *args: Any) -> Any:
         if not is_eager() or type(args[0]) not in _PLAIN_TYPES:
             return self.op(*args)
-        if self._apply and needs_grad(args):
-            return self._apply(*args)
-        return self._run(*args)
+        flat = (*args[:-1], *args[-1]) if isinstance(args[-1], list) else args
+        return self._apply(*flat) if self._apply and needs_grad(flat) else self._run(*args)

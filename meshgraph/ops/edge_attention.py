@@ -11,13 +11,9 @@ from torch import Tensor
 
 from meshgraph.ops.backends import load_kernels
 from meshgraph.ops.custom import CustomOp, differentiable_gradients
-from meshgraph.ops.memory import accumulator_dtype, allocate, dense_rows
+from meshgraph.ops.memory import accumulator_dtype, all_dense, allocate
 from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.plain import attention as plain
-
-
-def _dense(*tensors: Tensor | None) -> list[Any]:
-    return [None if tensor is None else dense_rows(tensor) for tensor in tensors]
 
 
 def _results(
@@ -42,7 +38,7 @@ def _forward(
 ) -> tuple[Tensor, Tensor]:
     pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
     out, weights = _results(q, k, v, edge_index, store_weights, backend)
-    q, k, v, bias, keep = _dense(q, k, v, bias, keep)
+    q, k, v, bias, keep = all_dense(q, k, v, bias, keep)
     load_kernels(backend, "attention").forward(
         q, k, v, pattern, bias, keep, scale, keep_scale, out, weights if store_weights else None
     )
@@ -71,7 +67,7 @@ def _run_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
     grads = _gradients(q, k, v, edge_index, weights)
-    q, k, v, weights, keep, grad_out, grad_weights = _dense(
+    q, k, v, weights, keep, grad_out, grad_weights = all_dense(
         q, k, v, weights, keep, grad_out, grad_weights
     )
     load_kernels(backend, "attention").backward(

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,6 +29,11 @@ def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = Non
 def dense_rows(tensor: Tensor) -> Tensor:
     """The tensor itself if its last dimension has stride 1, and otherwise a copy that has."""
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def all_dense(*tensors: Tensor | None) -> list[Any]:
+    """:func:`dense_rows` of each tensor that is given."""
+    return [None if tensor is None else dense_rows(tensor) for tensor in tensors]
 
 
 def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.sparse
 import torch
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
 MAX_AMD_SEPARATOR = 4000
@@ -18,29 +17,34 @@ def _symmetric(edge_index: Tensor, num_nodes: int) -> scipy.sparse.csr_array:
     return matrix + matrix.T + scipy.sparse.eye_array(num_nodes, dtype=bool)
 
 
-def _banded_order(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, int]:
-    """Hubs, then the other nodes by reverse Cuthill-McKee; and a bound on the separators."""
+def _banded_order(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray, int]:
+    """The hubs, the other nodes by reverse Cuthill-McKee, and a bound on their separators."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
     degree = np.diff(matrix.indptr)
     is_hub = degree > 4 * np.median(degree)  # left in, they put every node two steps from any other
     hubs, rest = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
     rest = rest[reverse_cuthill_mckee(matrix[rest][:, rest], symmetric_mode=True)]
     band = matrix[rest][:, rest].tocoo()
-    return np.concatenate([hubs, rest]), len(hubs) + int(np.abs(band.row - band.col).max())
+    return hubs, rest, int(np.abs(band.row - band.col).max())
 
 
 def node_order(edge_index: Tensor, num_nodes: int, method: str = "amd") -> Tensor:
     """A permutation ``[N]`` that lists the old nodes in their new order.
 
+    Hubs, such as a body's joints, come first. AMD starts from the banded order of the rest, so the
+    result hardly depends on how the mesh happened to be numbered.
+
     Args:
         method: ``"amd"`` (approximate minimum degree, as in DeFormer), ``"rcm"`` (reverse
-            Cuthill-McKee, with hubs first), or ``"auto"``: AMD for mesh-like graphs, else RCM.
+            Cuthill-McKee), or ``"auto"``: AMD for mesh-like graphs, else RCM.
     """
     if method not in ("amd", "rcm", "auto"):
         raise ValueError(f"method must be 'amd', 'rcm' or 'auto', got {method!r}")
     if num_nodes == 0:
         return edge_index.new_zeros(0, dtype=torch.int64)
     matrix = _symmetric(edge_index, num_nodes)
-    order, separator = _banded_order(matrix)
+    hubs, rest, separator = _banded_order(matrix)
     if method == "amd" and separator > MAX_AMD_SEPARATOR:
         raise ValueError(
             f"AMD is for mesh-like graphs, and this one's separators of up to {separator} nodes "
@@ -49,6 +53,7 @@ def node_order(edge_index: Tensor, num_nodes: int, method: str = "amd") -> Tenso
     if method != "rcm" and separator <= MAX_AMD_SEPARATOR:
         import qdldl
 
-        dominant = matrix + scipy.sparse.diags_array(np.diff(matrix.indptr).astype(float))
-        order = qdldl.Solver(scipy.sparse.csc_matrix(dominant)).factors()[2]
-    return torch.as_tensor(order, dtype=torch.int64, device=edge_index.device)
+        part = matrix[rest][:, rest]
+        dominant = part + scipy.sparse.diags_array(np.diff(part.indptr).astype(float))
+        rest = rest[qdldl.Solver(scipy.sparse.csc_matrix(dominant)).factors()[2]]
+    return torch.from_numpy(np.concatenate([hubs, rest])).to(edge_index.device, torch.int64)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from meshgraph.ops.adjacency import Adjacency
+from meshgraph.ops.blocks import BLOCK, BlockDensity, Blocks, count_blocks
+from meshgraph.ops.ordering import node_order
 
 MAX_SIZE = 2**31 - 1
 """The most nodes, and the most edges, that a graph may have: kernels index with int32."""
@@ -98,6 +100,53 @@ class AttentionPattern:
         """Each source's outgoing edges."""
         return Adjacency(self._edge_index[0], self._edge_index[1], self.num_sources)
 
+    @cached_property
+    def order(self) -> Tensor:
+        """The nodes in the order that the block backend groups them in: AMD for mesh-like graphs.
+
+        A bipartite pattern keeps its own order, and this lists its targets.
+        """
+        if self.num_sources != self.num_targets:
+            return torch.arange(self.num_targets, device=self.device)
+        return node_order(self._edge_index, self.num_targets, "auto")
+
+    def _ranks(self) -> tuple[Tensor, Tensor]:
+        """Where each source and each target comes in :attr:`order`."""
+        rank = self.order.argsort()
+        square = self.num_sources == self.num_targets
+        return rank if square else torch.arange(self.num_sources, device=self.device), rank
+
+    def reordered(self) -> "AttentionPattern":
+        """The pattern for features that are stored in :attr:`order`, with its edges in their order.
+
+        A model can take ``x[..., pattern.order, :]`` once, run all its layers on this pattern with
+        each block's rows adjacent in memory, and go back by ``pattern.order.argsort()``.
+        """
+        edges = torch.stack(
+            [rank[ends] for rank, ends in zip(self._ranks(), self._edge_index, strict=True)]
+        )
+        pattern = AttentionPattern(edges, (self.num_sources, self.num_targets))
+        pattern.order = torch.arange(self.num_targets, device=self.device)
+        return pattern
+
+    @cached_property
+    def target_blocks(self) -> Blocks:
+        """Windows of 16 targets, with the sources that they attend to."""
+        return Blocks(self._edge_index[1], self._edge_index[0], self._ranks()[1], self.num_sources)
+
+    @cached_property
+    def source_blocks(self) -> Blocks:
+        """Windows of 16 sources, with the targets that attend to them."""
+        return Blocks(self._edge_index[0], self._edge_index[1], self._ranks()[0], self.num_targets)
+
+    def block_density(self) -> BlockDensity:
+        """The share of the adjacency matrix's 16 x 16 blocks that hold an edge."""
+        total = max(1, -(-self.num_sources // BLOCK) * -(-self.num_targets // BLOCK))
+        given, ordered = (
+            count_blocks(p._edge_index, self.num_sources) for p in (self, self.reordered())
+        )
+        return BlockDensity(given / total, ordered / total, len(self.target_blocks.columns) / total)
+
     def to(self, device: torch.device | str) -> "AttentionPattern":
         """This pattern on ``device``. The copy is made once."""
         device = torch.device(device)
@@ -155,6 +204,13 @@ def find_pattern(edge_index: Tensor, num_sources: int, num_targets: int) -> Atte
         known = _derived[storage] = {}
     view = (edge_index.storage_offset(), edge_index.shape, edge_index.stride(), sizes)
     version = None if edge_index.is_cpu or edge_index.is_inference() else edge_index._version
+    if (
+        version is None
+        and edge_index.is_cuda
+        and view in known
+        and torch.cuda.is_current_stream_capturing()
+    ):
+        return known[view][0]  # an inference tensor has no counter, and a capture cannot compare
     pattern, seen = known.get(view, (None, None))
     if pattern is not None and (
         same_edges(edge_index, pattern._edge_index) if version is None else version == seen

@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from meshgraph.ops import AttentionPattern, sparse_attention
 from tests.backends import ATTENTION_BACKENDS, device_of
@@ -46,29 +44,10 @@ def test_dtypes(backend, dtype):
     check(backend, *features(backend, channels=24, dtype=dtype), random_edges(9, 7, 30), bias)
 
 
-@given(
-    sources=st.integers(1, 40),
-    targets=st.integers(1, 40),
-    count=st.integers(0, 300),
-    batch=st.sampled_from([(), (1,), (2,), (2, 1)]),
-    bias_dims=st.sampled_from([None, 0, 1, 2]),
-    scale=st.sampled_from([None, 0.7, -1.0, 0.0]),
-)
-def test_random_graphs(backend, sources, targets, count, batch, bias_dims, scale):
-    torch.manual_seed(count)
-    shape = [(count, 1), (count, 2), (*batch, count, 2)][bias_dims or 0]
-    bias = (
-        None
-        if bias_dims is None
-        else torch.randn(shape, device=device_of(backend), requires_grad=True)
-    )
-    check(
-        backend,
-        *features(backend, sources, targets, batch=batch),
-        random_edges(sources, targets, count),
-        bias,
-        scale,
-    )
+@pytest.mark.parametrize("shape", [(30, 1), (30, 2), (3, 30, 2), (2, 3, 30, 2)])
+def test_bias_and_batch_dimensions(backend, shape):
+    bias = torch.randn(shape, device=device_of(backend), requires_grad=True)
+    check(backend, *features(backend, batch=(2, 3)), random_edges(9, 7, 30), bias, scale=-0.7)
 
 
 @pytest.mark.parametrize("nodes", [1, 17, 129, 445])

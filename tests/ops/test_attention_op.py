@@ -6,7 +6,7 @@ from torch.library import opcheck
 
 from meshgraph.ops import AttentionPattern, sparse_attention
 from meshgraph.ops.dropout import keep_mask
-from tests.backends import KERNEL_BACKENDS, device_of
+from tests.backends import KERNEL_BACKENDS, TRITON_BACKENDS, device_of
 from tests.reference import (
     as_float64,
     assert_all_close,
@@ -177,6 +177,22 @@ def test_dropout_masks_are_fair_and_independent():
         (keep, keep_mask(keep, keep.shape, 0.25)[0]),
     ):
         assert (a & b).float().mean() == pytest.approx(0.75**2, abs=0.005)
+
+
+@pytest.mark.parametrize("backend", TRITON_BACKENDS)
+def test_a_named_backend_says_why_it_cannot_serve(backend, monkeypatch):
+    edges = random_edges(9, 9, 30)
+    with pytest.raises(ValueError, match="got float64"):
+        sparse_attention(*inputs(dtype=torch.float64), edges, backend=backend)
+    if backend == "block":
+        device = device_of(backend)
+        with pytest.raises(ValueError, match="no attention weights"):
+            sparse_attention(
+                *inputs(device=device), edges.to(device), backend=backend, return_weights=True
+            )
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(ValueError, match="needs CUDA tensors"):
+        sparse_attention(*inputs(), edges, backend=backend)
 
 
 X = torch.zeros(4, 2, 8)

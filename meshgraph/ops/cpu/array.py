@@ -92,7 +92,7 @@ class _Access:
             self.pointer = builder.gep(self.pointer, [builder.mul(position, stride)])
         self.room = builder.sub(fields[-1], index[-1]) if self.kind.clipped else None
 
-    def _pieces(self) -> list[tuple[Any, int, int]]:
+    def pieces(self) -> list[tuple[Any, int, int]]:
         """The pointer, first column and used lanes of each register."""
         builder, shape, pieces = self.builder, self.kind.item, []
         for row in range(shape.rows):
@@ -143,7 +143,7 @@ class _Access:
 
     def _load_block(self, masked: bool) -> Any:
         builder, shape, registers = self.builder, self.kind.item, []
-        for pointer, column, used in self._pieces():
+        for pointer, column, used in self.pieces():
             if masked:
                 zero = ir.Constant(ir.VectorType(self.kind.element, used), None)
                 raw = self._masked("load", column, used, [pointer], [zero])
@@ -153,7 +153,7 @@ class _Access:
         return shape.join(builder, registers)
 
     def _store_block(self, registers: list[Any], masked: bool) -> None:
-        for (pointer, column, used), register in zip(self._pieces(), registers, strict=True):
+        for (pointer, column, used), register in zip(self.pieces(), registers, strict=True):
             raw = resize(self.builder, self._narrow(register), used, used)
             if masked:
                 self._masked("store", column, used, [raw, pointer], [])
@@ -257,7 +257,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         byte = ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for pointer, column, _ in _Access(context, builder, signature, args)._pieces():
+        access = _Access(context, builder, signature, args)
+        for pointer, column, _ in access.pieces() if array.block else [(access.pointer, 0, 1)]:
             if column * array.stored.itemsize % 64 == 0:
                 builder.call(hint, [builder.bitcast(pointer, byte), I32(0), I32(2), I32(1)])
 

@@ -12,7 +12,7 @@ import hashlib
 import inspect
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -24,6 +24,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from meshgraph.ops.cpu.array import Array
+from meshgraph.ops.cpu.record import Record, read_record
 from meshgraph.ops.cpu.vector import I64, Builder
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
@@ -45,17 +46,6 @@ def thread_count(work: int) -> int:
 
 
 @intrinsic
-def read_record(_: Any, address: Any, kind: Any) -> Any:
-    """Reads the tuple of type ``kind`` that a :class:`Record` packed at ``address``."""
-
-    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        pointer = context.get_value_type(kind.instance_type).as_pointer()
-        return builder.load(builder.inttoptr(args[0], pointer), align=8)
-
-    return kind.instance_type(address, kind), generate
-
-
-@intrinsic
 def _claim(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
         counter = builder.inttoptr(args[0], I64.as_pointer())
@@ -64,36 +54,8 @@ def _claim(_: Any, address: Any) -> Any:
     return types.int64(address), generate
 
 
-class Record:
-    """The C layout of a tuple of arrays, integers and floats."""
-
-    def __init__(self, kinds: Sequence[Any]) -> None:
-        self.type = types.Tuple(tuple(kinds))
-        self._arrays = [(k.rank, k.clipped) if isinstance(k, Array) else (0, False) for k in kinds]
-        codes = [
-            "d" if kind == types.float64 else "q" * max(rank + clipped, 1)
-            for kind, (rank, clipped) in zip(kinds, self._arrays, strict=True)
-        ]
-        self._struct = struct.Struct("".join(codes))
-
-    def pack(self, args: Sequence[Any]) -> bytes:
-        words: list[Any] = []
-        for arg, (rank, clipped) in zip(args, self._arrays, strict=True):
-            if not rank:
-                words.append(arg)
-            elif arg is None:
-                words += (0,) * (rank + clipped)
-            else:
-                words.append(arg.data_ptr())
-                if rank > 1:
-                    strides = arg.stride()
-                    words += (0,) * (rank - len(strides)) + strides[:-1]
-                if clipped:
-                    words.append(arg.shape[-1])
-        return self._struct.pack(*words)
-
-
-_body: Any = None  # each kernel has a copy of _run_tasks in which these two are its own
+# Each kernel has a copy of _run_tasks in which these two are its own.
+_body: Any = None
 _FRAME: Any = None
 
 
@@ -126,10 +88,10 @@ class Kernel:
     Args:
         function: Its annotations name the argument types: ``int``, ``float``, ``Index`` (an int32
             vector) or a key of ``kinds``.
-        kinds: The :class:`Array` types that this specialisation uses.
+        kinds: The array and table types that this specialisation uses.
     """
 
-    def __init__(self, function: Callable[..., None], **kinds: Array) -> None:
+    def __init__(self, function: Callable[..., None], **kinds: Any) -> None:
         known = {
             "int": types.int64,
             "float": types.float64,

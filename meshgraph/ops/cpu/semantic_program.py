@@ -15,7 +15,8 @@ from torch import Tensor
 
 from meshgraph.ops.cpu import matmul
 from meshgraph.ops.cpu.array import Array, full, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, Record, read_record, thread_count
+from meshgraph.ops.cpu.kernel import Kernel, thread_count
+from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.matmul import WIDTH, multiply
 from meshgraph.ops.cpu.normalization import rectify
 from meshgraph.ops.cpu.semantic import mix, softmax
@@ -25,6 +26,7 @@ from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.semantic_program import BUFFERS, Step
 
 Index: TypeAlias = Any
+Steps: TypeAlias = Any
 Scalars: TypeAlias = Any
 Matrix: TypeAlias = Any
 Panels: TypeAlias = Any
@@ -32,12 +34,11 @@ Panels: TypeAlias = Any
 _MATRIX, _SCALARS = matmul.KINDS["Matrix"], matmul.KINDS["Scalars"]
 _ROW = Array(torch.float32, 1, (1, WIDTH), clipped=True)
 _RECORD = Record([*[_MATRIX] * 2, *[_ROW] * 5, types.float64, _SCALARS, *[types.int64] * 5])
-_STEP = _RECORD.type
 _ROWS_PER_TASK = 192
 
 
 def _run(
-    task: int, thread: int, table: int, steps: int, step_bytes: int, x: Matrix, out: Matrix, no_bias: Matrix,
+    task: int, thread: int, table: Steps, steps: int, x: Matrix, out: Matrix, no_bias: Matrix,
     states: Matrix, flat_states: Scalars, halves: Matrix, edge_weights: Matrix, panels: Panels,
     ptr: Index, source: Index, edge: Index, nodes: int, samples: int, tasks: int, capacity: int,
 ) -> None:  # fmt: skip
@@ -49,7 +50,7 @@ def _run(
             for c in range(0, x.size, WIDTH):
                 states[slot, b * nodes + i, c] = x[first + b, i, c]
     for number in range(steps):
-        step = read_record(table + number * step_bytes, _STEP)
+        step = table[number]
         (
             weight,
             logits,
@@ -110,7 +111,7 @@ def _run(
 
 @functools.cache
 def _kernel() -> Kernel:
-    return Kernel(_run, **matmul.KINDS)
+    return Kernel(_run, Steps=_RECORD.table, **matmul.KINDS)
 
 
 class Program:
@@ -118,10 +119,8 @@ class Program:
 
     def __init__(self, steps: Sequence[Step], pattern: AttentionPattern) -> None:
         self._steps, self._pattern = steps, pattern  # these keep the memory alive
-        self._table = torch.frombuffer(
-            bytearray(b"".join(map(_RECORD.pack, steps))), dtype=torch.uint8
-        )
-        self._header = (self._table.data_ptr(), len(steps), len(self._table) // len(steps))
+        self._table = _RECORD.pack_table(steps)
+        self._header = (self._table.data_ptr(), len(steps))
         widest = max(steps[0].inputs, *(step.logits.shape[1] for step in steps))
         self._width = (
             -(-widest // WIDTH) * WIDTH + 16

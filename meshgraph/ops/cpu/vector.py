@@ -230,3 +230,19 @@ def sum_like(_: Any, x: Any, like: Any) -> Any:
         return args[0] if x == like else _row_sums(builder, x, x.split(builder, args[0]))
 
     return like(x, like), generate
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """The sum of each vector in a tuple of two one-row vectors, as scalars."""
+    shape = Vector(vectors.dtype.dtype, vectors.count, vectors.dtype.cols)
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        rows = cgutils.unpack_tuple(builder, args[0])
+        registers = [register for row in rows for register in vectors.dtype.split(builder, row)]
+        sums = builder.extract_value(_row_sums(builder, shape, registers), 0)
+        return cgutils.pack_array(
+            builder, [builder.extract_element(sums, I32(i)) for i in range(shape.rows)]
+        )
+
+    return types.UniTuple(shape.dtype, shape.rows)(vectors), generate

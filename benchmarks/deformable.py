@@ -1,0 +1,66 @@
+"""Cases for ``deformable_attention``, against ``grid_sample``."""
+
+import functools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from benchmarks.harness import Case
+from meshgraph.ops import deformable_attention
+
+_SIDES, _HEADS, _CHANNELS, _POINTS = (56, 28, 14, 7), 8, 32, 4
+
+
+def grid_sample_attention(maps: list[Tensor], locations: Tensor, weights: Tensor) -> Tensor:
+    """Weighs each level as it is sampled, which is faster and leaner than stacking them first."""
+    total = 0
+    for level, image in enumerate(maps):
+        planes = image.permute(0, 3, 4, 1, 2).flatten(0, 1)
+        grid = 2 * locations[:, :, :, level].transpose(1, 2).flatten(0, 1) - 1
+        weight = weights[:, :, :, level].transpose(1, 2).flatten(0, 1).unsqueeze(1)
+        # Locations need float32, and grid_sample takes one dtype; autocast does the same.
+        total = total + (
+            torch.nn.functional.grid_sample(planes.float(), grid, align_corners=False) * weight
+        ).sum(-1)
+    return total.unflatten(0, (len(weights), -1)).permute(0, 3, 1, 2).to(maps[0].dtype)
+
+
+def _case(queries: int, batch: int, device: torch.device) -> Case:
+    dtype, shape = (
+        torch.float32 if device.type == "cpu" else torch.bfloat16,
+        (batch, queries, _HEADS, len(_SIDES), _POINTS),
+    )
+    maps = [
+        torch.randn(batch, side, side, _HEADS, _CHANNELS, device=device, dtype=dtype)
+        for side in _SIDES
+    ]
+    # Spread over the whole image, and off the pixels' edges, where the gradient jumps.
+    locations = (torch.randint(896, (*shape, 2), device=device) + 0.5) / 896
+    weights = torch.rand(shape, device=device) / 8
+    leaves = [x.requires_grad_() for x in (locations, weights, *maps)]
+    calls = {
+        "meshgraph": deformable_attention,
+        "grid_sample": grid_sample_attention,
+        "grid_sample compiled": torch.compile(grid_sample_attention, dynamic=False),
+    }
+    contenders = {
+        name: functools.partial(functools.partial, call, maps, locations, weights)
+        for name, call in calls.items()
+    }
+    return Case(
+        {"queries": queries, "batch": batch},
+        contenders,
+        leaves,
+        tolerance=1e-4 if dtype == torch.float32 else 2e-2,
+    )
+
+
+def op_cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    sizes = (
+        [(445, 1), (445, 2), (6904, 1), (6904, 2)]
+        if device.type == "cpu"
+        else [(6904, 16), (445, 16)]
+    )
+    for queries, batch in sizes[:1] if quick else sizes:
+        yield _case(queries, batch, device)
