@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from benchmarks.harness import Case
 from meshgraph.ops import deformable_attention
@@ -12,17 +13,16 @@ from meshgraph.ops import deformable_attention
 _SIDES, _HEADS, _CHANNELS, _POINTS = (56, 28, 14, 7), 8, 32, 4
 
 
-def grid_sample_attention(maps: list[Tensor], locations: Tensor, weights: Tensor) -> Tensor:
-    """Weighs each level as it is sampled, which is faster and leaner than stacking them first."""
-    total = 0
-    for level, image in enumerate(maps):
-        planes = image.permute(0, 3, 4, 1, 2).flatten(0, 1)
-        grid = 2 * locations[:, :, :, level].transpose(1, 2).flatten(0, 1) - 1
-        weight = weights[:, :, :, level].transpose(1, 2).flatten(0, 1).unsqueeze(1)
-        # Locations need float32, and grid_sample takes one dtype; autocast does the same.
-        total = total + (
-            torch.nn.functional.grid_sample(planes.float(), grid, align_corners=False) * weight
-        ).sum(-1)
+def grid_sample_attention(maps: list[Tensor], locations: Tensor, weights: Tensor, stacked: bool = False) -> Tensor:
+    """With ``stacked``, Deformable DETR's form. Weighing each level at once is faster and leaner."""
+    grids, shares = (x.transpose(1, 2).flatten(0, 1) for x in (2 * locations - 1, weights))
+    # Locations need float32, and grid_sample takes one dtype; autocast does the same.
+    planes = (image.permute(0, 3, 4, 1, 2).flatten(0, 1).float() for image in maps)
+    samples = (grid_sample(image, grids[:, :, level], align_corners=False) for level, image in enumerate(planes))
+    if stacked:
+        total = (torch.stack(list(samples), -2) * shares.unsqueeze(1)).sum((-2, -1))
+    else:
+        total = sum((x * shares[:, None, :, level]).sum(-1) for level, x in enumerate(samples))
     return total.unflatten(0, (len(weights), -1)).permute(0, 3, 1, 2).to(maps[0].dtype)
 
 
@@ -41,8 +41,9 @@ def _case(queries: int, batch: int, device: torch.device) -> Case:
     leaves = [x.requires_grad_() for x in (locations, weights, *maps)]
     calls = {
         "meshgraph": deformable_attention,
-        "grid_sample": grid_sample_attention,
-        "grid_sample compiled": torch.compile(grid_sample_attention, dynamic=False),
+        "grid_sample": functools.partial(grid_sample_attention, stacked=True),
+        "by level": grid_sample_attention,
+        "by level compiled": torch.compile(grid_sample_attention, dynamic=False),
     }
     contenders = {
         name: functools.partial(functools.partial, call, maps, locations, weights)
@@ -58,7 +59,7 @@ def _case(queries: int, batch: int, device: torch.device) -> Case:
 
 def op_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     sizes = (
-        [(445, 1), (445, 2), (6904, 1), (6904, 2)]
+        [(445, 1), (445, 2), (6904, 2)]
         if device.type == "cpu"
         else [(6904, 16), (445, 16)]
     )
