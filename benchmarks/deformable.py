@@ -13,12 +13,20 @@ from meshgraph.ops import deformable_attention
 _SIDES, _HEADS, _CHANNELS, _POINTS = (56, 28, 14, 7), 8, 32, 4
 
 
-def grid_sample_attention(maps: list[Tensor], locations: Tensor, weights: Tensor, stacked: bool = False) -> Tensor:
-    """With ``stacked``, Deformable DETR's form. Weighing each level at once is faster and leaner."""
+def grid_sample_attention(
+    maps: list[Tensor], locations: Tensor, weights: Tensor, stacked: bool = False
+) -> Tensor:
+    """With ``stacked``, Deformable DETR's form.
+
+    Weighing each level at once is faster and leaner.
+    """
     grids, shares = (x.transpose(1, 2).flatten(0, 1) for x in (2 * locations - 1, weights))
     # Locations need float32, and grid_sample takes one dtype; autocast does the same.
     planes = (image.permute(0, 3, 4, 1, 2).flatten(0, 1).float() for image in maps)
-    samples = (grid_sample(image, grids[:, :, level], align_corners=False) for level, image in enumerate(planes))
+    samples = (
+        grid_sample(image, grids[:, :, level], align_corners=False)
+        for level, image in enumerate(planes)
+    )
     if stacked:
         total = (torch.stack(list(samples), -2) * shares.unsqueeze(1)).sum((-2, -1))
     else:
@@ -58,10 +66,6 @@ def _case(queries: int, batch: int, device: torch.device) -> Case:
 
 
 def op_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    sizes = (
-        [(445, 1), (445, 2), (6904, 2)]
-        if device.type == "cpu"
-        else [(6904, 16), (445, 16)]
-    )
+    sizes = [(445, 1), (445, 2), (6904, 2)] if device.type == "cpu" else [(6904, 16), (445, 16)]
     for queries, batch in sizes[:1] if quick else sizes:
         yield _case(queries, batch, device)

@@ -26,7 +26,7 @@ _TESTS = {
 
 
 def _run_together(commands: Mapping[str, Sequence[str]], folder: Path, deadline: float) -> bool:
-    """Runs Python commands side by side, each with a log, and says whether all succeeded in time."""
+    """Runs Python commands side by side, each with a log, and says if all succeeded in time."""
     env = os.environ | {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(commands)))}
     running, succeeded = {}, True
     for name, args in commands.items():

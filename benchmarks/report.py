@@ -136,7 +136,8 @@ def plot(path: Path) -> None:
         *figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False
     )
     figure.suptitle(
-        f"Attention on the body graph: 8 heads of 32, float32, {results['threads']} threads of {results['hardware']}"
+        "Attention on the body graph: 8 heads of 32, float32, "
+        f"{results['threads']} threads of {results['hardware']}"
     )
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=110)

@@ -103,7 +103,8 @@ def main() -> None:
     times = [[step_seconds(model, mesh) for model in (net, stock)] for _ in range(5)]
     ours, theirs = (1e3 * statistics.median(column) for column in zip(*times, strict=True))
     print(
-        f"Training step on {mesh.num_nodes:,} vertices: meshgraph {ours:.1f} ms, PyG {theirs:.1f} ms ({theirs / ours:.1f}x)"
+        f"Training step on {mesh.num_nodes:,} vertices: meshgraph {ours:.1f} ms, "
+        f"PyG {theirs:.1f} ms ({theirs / ours:.1f}x)"
     )
 
     noisy = add_noise(mesh)

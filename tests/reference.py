@@ -48,7 +48,7 @@ def as_float64(*tensors):
 
 
 def with_gradients(outputs, inputs):
-    """The outputs, then their gradients for fixed random cotangents that every dtype holds exactly."""
+    """The outputs, then their gradients for fixed cotangents that every dtype holds exactly."""
     outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
     generator = torch.Generator().manual_seed(1)
     cotangents = [(torch.randint(-8, 9, y.shape, generator=generator) / 8).to(y) for y in outputs]

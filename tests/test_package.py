@@ -22,7 +22,10 @@ def run(*args, cwd=ROOT):
 
 
 def test_importing_layers_adds_no_heavy_package_to_pyg():
-    code = "import sys, torch_geometric.nn; old = set(sys.modules); import meshgraph.nn; print(*set(sys.modules) - old)"
+    code = (
+        "import sys, torch_geometric.nn; old = set(sys.modules); import meshgraph.nn; "
+        "print(*set(sys.modules) - old)"
+    )
     added = {name.split(".")[0] for name in run("-c", code).stdout.split()}
     assert "meshgraph" in added
     assert not added & {

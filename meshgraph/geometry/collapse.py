@@ -1,7 +1,7 @@
 """Quadric edge collapse (Garland and Heckbert) that keeps a subset of the vertices.
 
-A face's three corners are the slots ``3 f .. 3 f + 2``. Each vertex has a linked list of its corners,
-so merging two vertices joins two lists. Dead faces hold -1.
+A face's three corners are the slots ``3 f .. 3 f + 2``. Each vertex has a linked list of its
+corners, so merging two vertices joins two lists. Dead faces hold -1.
 """
 
 import heapq
@@ -92,9 +92,9 @@ def _allowed(mesh: _Mesh, gone: int, kept: int, turn_limit: float) -> bool:
         before = cross(difference(mesh.points, a, gone), difference(mesh.points, b, gone))
         after = cross(difference(mesh.points, a, kept), difference(mesh.points, b, kept))
         size = dot(before, before)
-        if turn_limit > -1 and size > 0:
-            if dot(before, after) <= turn_limit * np.sqrt(size * dot(after, after)):
-                return False
+        turned = dot(before, after) <= turn_limit * np.sqrt(size * dot(after, after))
+        if turned and size > 0 and turn_limit > -1:
+            return False
     return True
 
 

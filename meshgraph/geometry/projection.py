@@ -8,7 +8,7 @@ from meshgraph.geometry.collapse import compiled, cross, difference, dot
 
 @compiled
 def _on_triangle(points: np.ndarray, p: int, a: int, b: int, c: int) -> tuple[float, float, float]:
-    """The squared distance from vertex ``p`` to the triangle, and the weights of ``b`` and ``c``."""
+    """The squared distance from ``p`` to the triangle, and the weights of ``b`` and ``c``."""
     ab, ac, ap = difference(points, b, a), difference(points, c, a), difference(points, p, a)
     normal = cross(ab, ac)
     size = dot(normal, normal)

@@ -150,7 +150,7 @@ class Body:
         return mesh_graph(self.vertices.clone(), self.faces)
 
     def attention_graph(self) -> Data:
-        r"""DeFormer's pattern :math:`S = [[1, J], [W, A]]` over ``J`` joints and then ``N`` vertices.
+        r"""DeFormer's pattern :math:`S = [[1, J], [W, A]]` over the joints, then the vertices.
 
         A joint attends to all joints and to the vertices that it is regressed from. A vertex
         attends to itself, its neighbours, and each joint whose bone or parent bone moves it.
@@ -176,4 +176,7 @@ class Body:
         )
 
     def __repr__(self) -> str:
-        return f"Body(vertices={len(self.vertices)}, faces={len(self.faces)}, joints={len(self.skeleton)})"
+        return (
+            f"Body(vertices={len(self.vertices)}, faces={len(self.faces)}, "
+            f"joints={len(self.skeleton)})"
+        )

@@ -80,7 +80,8 @@ class Rig:
             shape = torch.as_tensor(shape).to(rest)
             if shape.dim() == 0 or shape.shape[-1] > len(self.shapes):
                 raise ValueError(
-                    f"shape must be [..., S] with S up to {len(self.shapes)}, got {list(shape.shape)}"
+                    f"shape must be [..., S] with S up to {len(self.shapes)}, "
+                    f"got {list(shape.shape)}"
                 )
             vertices = vertices + torch.tensordot(shape, self.shapes[: shape.shape[-1]], 1)
             rest = rest + torch.tensordot(shape, self.joint_shapes[: shape.shape[-1]], 1)

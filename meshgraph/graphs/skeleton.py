@@ -52,7 +52,8 @@ class Skeleton:
             return name
         if name not in LAYOUTS:
             raise ValueError(f"unknown skeleton {name!r}; choose from {', '.join(LAYOUTS)}")
-        names, _, parents = zip(*(x.partition(":") for x in LAYOUTS[name].split()), strict=True)
+        joints = [joint.partition(":") for joint in LAYOUTS[name].split()]
+        names, parents = [joint[0] for joint in joints], [joint[2] for joint in joints]
         return cls(names, [names.index(parent) if parent else -1 for parent in parents])
 
     def __len__(self) -> int:

@@ -20,7 +20,8 @@ def mesh_graph(vertices: Tensor, faces: Tensor) -> Data:
 class MeshToGraph(BaseTransform):
     """Adds the ``edge_index`` of ``data.face`` ``[3, F]``.
 
-    Unlike PyG's ``FaceToEdge`` it keeps the faces, and refuses quads, which that reads as tetrahedra.
+    Unlike PyG's ``FaceToEdge`` it keeps the faces, and refuses quads, which that reads as
+    tetrahedra.
     """
 
     def forward(self, data: Data) -> Data:
@@ -38,8 +39,8 @@ class ReorderNodes(BaseTransform):
     """Renumbers nodes so that neighbours lie close in memory.
 
     Node attributes are permuted and ``edge_index`` and ``face`` renumbered; edges keep their order.
-    ``data.node_index`` lists the old number of each node, so ``x[data.node_index.argsort()]`` restores
-    the old order. It stays right in a ``Batch`` and after reordering again.
+    ``data.node_index`` lists the old number of each node, so ``x[data.node_index.argsort()]``
+    restores the old order. It stays right in a ``Batch`` and after reordering again.
 
     Args:
         method: ``"amd"`` (approximate minimum degree) or ``"rcm"`` (reverse Cuthill-McKee).

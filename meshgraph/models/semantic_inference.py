@@ -1,4 +1,4 @@
-"""Runs a semantic network's inference as one kernel, whenever that cannot be told from its layers."""
+"""Runs a semantic network's inference as one kernel, whenever no caller could tell."""
 
 import operator
 import weakref
@@ -32,7 +32,7 @@ def conv_step(
     slope = None if activation is None else rectifier_slope(activation, conv.logits)
     if statistics is None or (slope is None) != (activation is None) or not conv.channelwise:
         return None
-    tensors = [
+    tensors: list[Any] = [
         t if t is None else t.detach()
         for t in (conv.weight, conv.logits, conv.bias, *statistics, slope)
     ]

@@ -80,7 +80,7 @@ class SGATNet(nn.Module):
         self.output = SemanticGraphConv(channels, out_channels, edges, num_nodes=nodes)
 
     def _steps(self) -> list[Step | None]:
-        """:meth:`forward` as a program over three buffers, with ``None`` for what does not fit one."""
+        """:meth:`forward` as a program over three buffers, with ``None`` where it is not one."""
         steps = [unit_step(self.input, 0, 0)]
         for block in self.blocks:
             if type(block) is not SGATBlock or type(block.gate) not in (

@@ -12,7 +12,7 @@ def propagate_attention(
     num_targets: int,
     edge_value: Tensor | None = None,
 ) -> Tensor:
-    """Sends ``value`` ``[..., N, H, C]`` through ``layer.propagate`` with ``weights`` ``[..., E, H]``.
+    """Sends ``value`` ``[..., N, H, C]`` through ``propagate`` with ``weights`` ``[..., E, H]``.
 
     The layer has ``node_dim=0``, and its ``message`` is :func:`weighted_message`.
     """

@@ -34,8 +34,8 @@ class DeformableMeshAttention(nn.Module):
 
     Shapes:
         - **query:** ``[B, Q, C]``. For a PyG ``Batch`` of one graph for each image, ``[B * Q, C]``.
-        - **reference_points:** ``(x, y)`` from 0 to 1 across the image, shaped like the queries with
-          2 channels, or ``[Q, 2]`` for all images.
+        - **reference_points:** ``(x, y)`` from 0 to 1 across the image, shaped like the queries
+          with 2 channels, or ``[Q, 2]`` for all images.
         - **maps:** ``L`` tensors ``[B, C, height, width]``, as a backbone gives them.
         - **pos:** position embeddings that are added to the queries.
         - **output:** shaped like the queries. On request also the locations ``[B, Q, H, L, K, 2]``
@@ -90,7 +90,8 @@ class DeformableMeshAttention(nn.Module):
         for level, image in enumerate(maps):
             if image.dim() != 4 or image.shape[:2] != (samples, self.channels):
                 raise ValueError(
-                    f"map {level} must have shape [{samples}, {self.channels}, height, width], got {list(image.shape)}"
+                    f"map {level} must have shape [{samples}, {self.channels}, height, width], "
+                    f"got {list(image.shape)}"
                 )
         batched = query.dim() == 3 and query.shape[0] == samples
         if (
@@ -103,7 +104,8 @@ class DeformableMeshAttention(nn.Module):
         count = query.shape[1] if batched else query.shape[0] // samples
         if reference_points.shape not in ((*query.shape[:-1], 2), (count, 2), (1, count, 2)):
             raise ValueError(
-                f"reference_points must have shape {[*query.shape[:-1], 2]}, got {list(reference_points.shape)}"
+                f"reference_points must have shape {[*query.shape[:-1], 2]}, "
+                f"got {list(reference_points.shape)}"
             )
 
     def forward(
@@ -149,4 +151,7 @@ class DeformableMeshAttention(nn.Module):
         return (out, (locations, weights)) if return_attention_weights else out
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.channels}, heads={self.heads}, levels={self.levels}, points={self.points})"
+        return (
+            f"{type(self).__name__}({self.channels}, heads={self.heads}, levels={self.levels}, "
+            f"points={self.points})"
+        )

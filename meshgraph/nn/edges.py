@@ -56,7 +56,10 @@ def _matrix_edges(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
 
 
 def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target") -> Edges:
-    """The edges of ``graph``. A pattern is moved to ``device``; tensors are the caller's to move."""
+    """The edges of ``graph``.
+
+    A pattern is moved to ``device``; tensors are the caller's to move.
+    """
     if isinstance(graph, SparseTensor) or (
         isinstance(graph, Tensor) and graph.layout != torch.strided
     ):

@@ -48,7 +48,7 @@ def needs_messages(layer: MessagePassing) -> bool:
     )
 
 
-def project(module: nn.Module, x: Tensor) -> Tensor:
+def project(module: Any, x: Tensor) -> Tensor:
     """``module(x)``, through the faster product unless the module is lazy, hooked or replaced."""
     if is_stock(module, Linear):
         return linear(x, module.weight, module.bias)

@@ -19,7 +19,7 @@ def rectifier_slope(activation: nn.Module, like: Tensor) -> Tensor | None:
 
 
 def norm_tensors(norm: Any, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
-    """The mean, variance, weight and bias of a stock ``BatchNorm1d`` over ``like``'s last dimension."""
+    """The mean, variance, weight and bias of a stock ``BatchNorm1d`` as wide as ``like``."""
     if not is_stock(norm, nn.BatchNorm1d):
         return None
     tensors = (norm.running_mean, norm.running_var, norm.weight, norm.bias)

@@ -26,8 +26,8 @@ class SemanticGraphAttention(MessagePassing):
 
     Shapes:
         - **input:** ``[..., N, channels]``, and optionally edges.
-        - **output:** ``[..., N, channels]``. On request also ``(edge_index, alpha)``, the edge weights
-          of the second convolution; :meth:`gate` gives the gates.
+        - **output:** ``[..., N, channels]``. On request also ``(edge_index, alpha)``, the edge
+          weights of the second convolution; :meth:`gate` gives the gates.
 
     Example:
         >>> import torch

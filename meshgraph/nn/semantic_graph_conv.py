@@ -25,8 +25,8 @@ class SemanticGraphConv(MessagePassing):
         x'_i = \alpha_{ii} \odot x_i W_0 + \sum_{j \to i} \alpha_{ij} \odot x_j W_1 + b
 
     :math:`\alpha_{i\cdot}` is the softmax, over a node's incoming edges and itself, of a learned
-    logit for each edge. This is the variant in SemGCN's published code: separate matrices for a node
-    and its neighbours, and no normalisation by degree.
+    logit for each edge. This is the variant in SemGCN's published code: separate matrices for a
+    node and its neighbours, and no normalisation by degree.
 
     Having weights for each edge ties the layer to one graph. ``forward`` needs no edges, but takes
     those of a ``Batch`` of that graph, in any order, and with some left out. An edge that the layer
@@ -49,7 +49,8 @@ class SemanticGraphConv(MessagePassing):
     Shapes:
         - **input:** ``[..., N, in_channels]``, where a ``Batch`` has a multiple of ``N`` nodes.
         - **output:** ``[..., N, out_channels]``. On request also ``(edge_index, alpha)``, where the
-          edges given are followed by a self-loop for each node; if none were given, the layer's own.
+          edges given are followed by a self-loop for each node; if none were given, the layer's
+          own.
 
     Example:
         >>> conv = SemanticGraphConv(2, 8, torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]))
@@ -91,7 +92,9 @@ class SemanticGraphConv(MessagePassing):
         self.weight: Tensor = nn.UninitializedParameter()
         if in_channels > 0:
             self.weight = nn.Parameter(torch.empty(in_channels, 2, out_channels))
-        self.logits = nn.Parameter(torch.empty(edges.shape[1], out_channels if channelwise else 1))
+        self.logits: Tensor = nn.Parameter(
+            torch.empty(edges.shape[1], out_channels if channelwise else 1)
+        )
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.register_buffer("edge_index", edges.to(self.logits.device))
         self.reset_parameters()
@@ -199,4 +202,7 @@ class SemanticGraphConv(MessagePassing):
         ).unsqueeze(1)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_nodes={self.num_nodes})"
+        return (
+            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, "
+            f"num_nodes={self.num_nodes})"
+        )

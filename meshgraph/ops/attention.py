@@ -21,7 +21,8 @@ _BACKENDS = ("torch", "cpu", "triton", "block")
 def _check_features(q: Tensor, k: Tensor, v: Tensor) -> None:
     if q.dtype not in FLOAT_DTYPES or not q.dtype == k.dtype == v.dtype:
         raise TypeError(
-            f"q, k and v must share one floating-point dtype, got {q.dtype}, {k.dtype} and {v.dtype}"
+            f"q, k and v must share one floating-point dtype, got {q.dtype}, "
+            f"{k.dtype} and {v.dtype}"
         )
     if not q.device == k.device == v.device:
         raise ValueError(

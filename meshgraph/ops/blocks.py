@@ -71,7 +71,7 @@ class Blocks:
 
     @cached_property
     def edges(self) -> Tensor:
-        """``[blocks, 16 columns, 16 rows]``: each entry's column in ``edge_index``, for per-edge inputs."""
+        """``[blocks, 16 columns, 16 rows]``: each entry's column in ``edge_index``."""
         table = self.columns.new_zeros(self.columns.numel() * BLOCK)
         numbers = torch.arange(len(self._slot), dtype=torch.int32, device=table.device)
         return table.scatter_(0, self._slot * BLOCK + self._row, numbers)

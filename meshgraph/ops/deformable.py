@@ -83,7 +83,8 @@ def _check(maps: list[Tensor], locations: Tensor, weights: Tensor) -> None:
             or 0 in shape[1:]
         ):
             raise ValueError(
-                f"map {level} must have shape [{samples}, height, width, {heads}, C], not empty and "
+                f"map {level} must have shape [{samples}, height, width, {heads}, C], "
+                "not empty and "
                 f"with the same C as the others, got {list(shape)}"
             )
         if image.dtype != maps[0].dtype:
@@ -102,19 +103,19 @@ def _check(maps: list[Tensor], locations: Tensor, weights: Tensor) -> None:
 def deformable_attention(
     maps: Sequence[Tensor], locations: Tensor, weights: Tensor, backend: str = "auto"
 ) -> Tensor:
-    r"""A weighted sum of bilinear samples from feature maps: the inner sums of DeFormer's equation 2.
+    r"""A weighted sum of bilinear samples from maps: the inner sums of DeFormer's equation 2.
 
     .. math::
         \mathrm{out}_{qh} = \sum_{l=1}^{L} \sum_{k=1}^{K} w_{qhlk} \, x^l_h(p_{qhlk})
 
-    Sampling is that of ``grid_sample`` with ``align_corners=False`` and zero padding. A location that
-    is far outside, infinite or NaN adds nothing and has no gradient. Half-precision maps are
+    Sampling is that of ``grid_sample`` with ``align_corners=False`` and zero padding. A location
+    that is far outside, infinite or NaN adds nothing and has no gradient. Half-precision maps are
     sampled and summed in float32; keep their locations in float32.
 
     Args:
         maps: ``L`` tensors ``[B, height, width, H, C]``.
-        locations: ``[B, Q, H, L, K, 2]``, as ``(x, y)`` from 0 at a map's top left corner to 1 at its
-            bottom right corner.
+        locations: ``[B, Q, H, L, K, 2]``, as ``(x, y)`` from 0 at a map's top left corner to 1 at
+            its bottom right corner.
         weights: ``[B, Q, H, L, K]``, used as they are.
         backend: ``"auto"``, ``"torch"``, ``"cpu"`` or ``"triton"``.
 

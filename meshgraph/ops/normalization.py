@@ -21,7 +21,7 @@ def _plain(
     eps: float,
     own_statistics: bool,
 ) -> tuple[Tensor]:
-    known = (None, None) if own_statistics else (mean, variance)
+    known: tuple[Any, Any] = (None, None) if own_statistics else (mean, variance)
     return (
         functional.prelu(
             functional.batch_norm(x, *known, weight, bias, own_statistics, eps=eps), slope
@@ -66,8 +66,8 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 
 norm_prelu = CustomOp("norm_prelu", _forward, lambda x, *_: x.new_empty(x.shape), _setup, _backward)
-"""``prelu((x - mean) / sqrt(variance + eps) * weight + bias, slope)`` for ``x`` ``[M, C]`` on the CPU.
+"""``prelu((x - mean) / sqrt(variance + eps) * weight + bias, slope)`` on the CPU.
 
-With ``own_statistics``, the mean and variance are those of ``x``, and its gradient allows for that.
-It is for eager mode: a compiler fuses the plain form by itself.
+``x`` is ``[M, C]``. With ``own_statistics``, the mean and variance are those of ``x``, and its
+gradient allows for that. It is for eager mode: a compiler fuses the plain form by itself.
 """

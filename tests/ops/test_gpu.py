@@ -38,7 +38,8 @@ def test_training_needs_no_triton():
     code = (
         "import sys; sys.modules['triton'] = None; import torch; from meshgraph.nn import *;"
         "x = torch.randn(1, 3, 8); y = BodySparseAttention(8, 1)(x, torch.tensor([[0], [1]]));"
-        "DeformableMeshAttention(8, 1, 1)(y, x[..., :2], [torch.randn(1, 8, 2, 2)]).sum().backward()"
+        "DeformableMeshAttention(8, 1, 1)(y, x[..., :2], [torch.randn(1, 8, 2, "
+        "2)]).sum().backward()"
     )
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 

@@ -164,7 +164,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     threads = thread_count(rows * depth * columns // 8)
     bands = max(bands, min(-(-threads // splits), -(-rows // 6)))
     _kernel()(
-        splits * bands, threads, a, *a.stride(), dense_rows(b), bias if bias is None else dense_rows(bias),
+        splits * bands, threads, a, *a.stride(), dense_rows(b),
+        bias if bias is None else dense_rows(bias),
         out, allocate_panels(a, threads), rows, depth, bands, splits,
     )  # fmt: skip
     return out.sum(0) if splits > 1 else out

@@ -26,8 +26,8 @@ def rectify(x: Any, slope: float) -> Any:
 
 
 def _forward(
-    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row, slope: Scalar,
-    eps: float, out: Rows, rows: int, parts: int,
+    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row,
+    slope: Scalar, eps: float, out: Rows, rows: int, parts: int,
 ) -> None:  # fmt: skip
     end, leak = (task + 1) * rows // parts, slope[0]
     for first in range(task * rows // parts, end, _RUN):
@@ -38,8 +38,9 @@ def _forward(
 
 
 def _backward(
-    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row, slope: Scalar,
-    eps: float, grad_out: Rows, sums: Rows, grad_x: Rows, share: float, rows: int, parts: int,
+    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row,
+    slope: Scalar, eps: float, grad_out: Rows, sums: Rows, grad_x: Rows, share: float, rows: int,
+    parts: int,
 ) -> None:  # fmt: skip
     """Without ``grad_x``, adds to this part's gradients of the bias, the weight and the slope.
 

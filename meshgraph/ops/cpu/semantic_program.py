@@ -16,9 +16,9 @@ from torch import Tensor
 from meshgraph.ops.cpu import matmul
 from meshgraph.ops.cpu.array import Array, full, starting_at
 from meshgraph.ops.cpu.kernel import Kernel, thread_count
-from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.matmul import WIDTH, multiply
 from meshgraph.ops.cpu.normalization import rectify
+from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.semantic import mix, softmax
 from meshgraph.ops.cpu.vector import exp, sqrt, where_above
 from meshgraph.ops.memory import allocate

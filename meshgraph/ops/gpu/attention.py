@@ -58,7 +58,7 @@ def _lanes(
 def _step(
     graph: tl.tuple, slot: tl.tensor, end: tl.tensor, head: tl.tensor, heads: tl.tensor
 ) -> tl.tuple:
-    """The node at the other end of each lane's edge, that edge's number, and whether there is one."""
+    """The node at the other end of each lane's edge, that edge's number, and if there is one."""
     other = tl.load(graph[1] + slot, slot < end, 0)
     return other, tl.load(graph[2] + slot, slot < end, 0), (slot < end) & (head < heads)
 
@@ -92,9 +92,10 @@ def _slope(
 
 @triton.jit
 def _attend(
-    program: tl.tensor, graph: tl.tuple, sizes: tl.tuple, query: tl.tuple, key: tl.tuple, value: tl.tuple, bias: tl.tuple, keep: tl.tuple,
-    out: tl.tuple, weights: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
-    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr, GROUP: tl.constexpr, HUB: tl.constexpr,
+    program: tl.tensor, graph: tl.tuple, sizes: tl.tuple, query: tl.tuple, key: tl.tuple,
+    value: tl.tuple, bias: tl.tuple, keep: tl.tuple, out: tl.tuple, weights: tl.tuple,
+    scale: tl.tensor, keep_scale: tl.tensor, C: tl.constexpr, WIDTH: tl.constexpr,
+    LANES: tl.constexpr, GROUP: tl.constexpr, HUB: tl.constexpr,
 ) -> None:  # fmt: skip
     b, node, head, first, end, writes = _lanes(program, graph, sizes, LANES, GROUP, HUB)
     q = (
@@ -143,9 +144,10 @@ def _attend(
 
 @triton.jit
 def _forward(
-    graph: tl.tuple, sizes: tl.tuple, hub_programs: tl.tensor, query: tl.tuple, key: tl.tuple, value: tl.tuple, bias: tl.tuple, keep: tl.tuple,
-    out: tl.tuple, weights: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
-    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr, GROUP: tl.constexpr,
+    graph: tl.tuple, sizes: tl.tuple, hub_programs: tl.tensor, query: tl.tuple, key: tl.tuple,
+    value: tl.tuple, bias: tl.tuple, keep: tl.tuple, out: tl.tuple, weights: tl.tuple,
+    scale: tl.tensor, keep_scale: tl.tensor, C: tl.constexpr, WIDTH: tl.constexpr,
+    LANES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     program = tl.program_id(0)
     if program < hub_programs:
@@ -162,9 +164,10 @@ def _forward(
 
 @triton.jit
 def _differentiate(
-    program: tl.tensor, graph: tl.tuple, sizes: tl.tuple, saved: tl.tuple, grads: tl.tuple, keep: tl.tuple, grad_weights: tl.tuple,
-    scale: tl.tensor, keep_scale: tl.tensor, SOURCES: tl.constexpr,
-    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr, GROUP: tl.constexpr, HUB: tl.constexpr,
+    program: tl.tensor, graph: tl.tuple, sizes: tl.tuple, saved: tl.tuple, grads: tl.tuple,
+    keep: tl.tuple, grad_weights: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
+    SOURCES: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
+    GROUP: tl.constexpr, HUB: tl.constexpr,
 ) -> None:  # fmt: skip
     query, key, value, weights, grad_out, means = saved
     grad_query, grad_key, grad_value, grad_scores = grads
@@ -217,9 +220,10 @@ def _differentiate(
 
 @triton.jit
 def _backward(
-    graph: tl.tuple, sizes: tl.tuple, hub_programs: tl.tensor, saved: tl.tuple, grads: tl.tuple, keep: tl.tuple, grad_weights: tl.tuple,
-    scale: tl.tensor, keep_scale: tl.tensor, SOURCES: tl.constexpr,
-    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr, GROUP: tl.constexpr,
+    graph: tl.tuple, sizes: tl.tuple, hub_programs: tl.tensor, saved: tl.tuple, grads: tl.tuple,
+    keep: tl.tuple, grad_weights: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
+    SOURCES: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Runs over targets and then over sources, so that no two programs add to one row."""
     program = tl.program_id(0)

@@ -49,7 +49,7 @@ def _window(blocks: tl.tuple, samples: tl.tensor, heads: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _block(blocks: tl.tuple, edges: tl.tensor, block: tl.tensor) -> tl.tuple:
-    """A block's nodes, which of them are in use, and its mask and edge numbers by row and column."""
+    """A block's nodes, which are in use, and its mask and edge numbers by row and column."""
     index = tl.arange(0, _BLOCK)
     slots = block.to(tl.int64) * _BLOCK + index
     bits = tl.load(blocks[4] + slots)
@@ -79,8 +79,9 @@ def _scores(
 
 @triton.jit
 def _forward(
-    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple, bias: tl.tuple, keep: tl.tuple, results: tl.tuple,
-    scale: tl.tensor, keep_scale: tl.tensor, C: tl.constexpr, WIDTH: tl.constexpr,
+    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple,
+    bias: tl.tuple, keep: tl.tuple, results: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
+    C: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     query, key, value = inputs
     out, tops, shares = results
@@ -107,9 +108,10 @@ def _forward(
 
 @triton.jit
 def _backward_targets(
-    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple, bias: tl.tuple, keep: tl.tuple, results: tl.tuple,
-    scale: tl.tensor, keep_scale: tl.tensor, grad_out: tl.tuple, means: tl.tuple, grad_query: tl.tuple, grad_bias: tl.tuple,
-    C: tl.constexpr, WIDTH: tl.constexpr,
+    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple,
+    bias: tl.tuple, keep: tl.tuple, results: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
+    grad_out: tl.tuple, means: tl.tuple, grad_query: tl.tuple, grad_bias: tl.tuple, C: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     query, key, value = inputs
     out, tops, shares = results
@@ -146,9 +148,10 @@ def _backward_targets(
 
 @triton.jit
 def _backward_sources(
-    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple, bias: tl.tuple, keep: tl.tuple, results: tl.tuple,
-    scale: tl.tensor, keep_scale: tl.tensor, grad_out: tl.tuple, means: tl.tuple, grad_key: tl.tuple, grad_value: tl.tuple,
-    C: tl.constexpr, WIDTH: tl.constexpr,
+    blocks: tl.tuple, edges: tl.tensor, samples: tl.tensor, heads: tl.tensor, inputs: tl.tuple,
+    bias: tl.tuple, keep: tl.tuple, results: tl.tuple, scale: tl.tensor, keep_scale: tl.tensor,
+    grad_out: tl.tuple, means: tl.tuple, grad_key: tl.tuple, grad_value: tl.tuple, C: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """Rows are sources here, and columns targets."""
     query, key, value = inputs
@@ -196,7 +199,7 @@ def _run(kernel: Any, blocks: Blocks, tensors: Sequence[Any], *args: Any) -> Non
 def forward(
     tensors: Sequence[Any], pattern: AttentionPattern, scale: float, keep_scale: float
 ) -> None:
-    """``tensors`` are the query, key, value, bias and mask, and the result and statistics to fill."""
+    """``tensors`` are the query, key, value, bias and mask, then the two results to fill."""
     _run(_forward, pattern.target_blocks, tensors, scale, keep_scale)
 
 

@@ -5,7 +5,6 @@ Many queries touch one pixel, so the maps' gradient needs atomic sums. Under
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import triton
@@ -57,8 +56,9 @@ def _corner(
 
 @triton.jit
 def _forward(
-    maps: tl.tuple, shapes: tl.tuple, sizes: tl.tuple, locations: tl.tensor, weights: tl.tensor, out: tl.tuple,
-    L: tl.constexpr, K: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
+    maps: tl.tuple, shapes: tl.tuple, sizes: tl.tuple, locations: tl.tensor, weights: tl.tensor,
+    out: tl.tuple, L: tl.constexpr, K: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     item, b, q, head, real = _lanes(sizes, LANES)
     total = tl.zeros((LANES, WIDTH), tl.float32)
@@ -79,9 +79,10 @@ def _forward(
 
 @triton.jit
 def _backward(
-    image: tl.tuple, sums: tl.tuple, unit: tl.tensor, height: tl.tensor, width: tl.tensor, level: tl.tensor, sizes: tl.tuple, locations: tl.tensor,
-    weights: tl.tensor, grad_out: tl.tuple, grad_locations: tl.tensor, grad_weights: tl.tensor,
-    L: tl.constexpr, K: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
+    image: tl.tuple, sums: tl.tuple, unit: tl.tensor, height: tl.tensor, width: tl.tensor,
+    level: tl.tensor, sizes: tl.tuple, locations: tl.tensor, weights: tl.tensor, grad_out: tl.tuple,
+    grad_locations: tl.tensor, grad_weights: tl.tensor, L: tl.constexpr, K: tl.constexpr,
+    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
     """One level. With a ``unit``, the sums are whole multiples of it."""
     item, b, q, head, real = _lanes(sizes, LANES)
