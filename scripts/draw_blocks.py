@@ -25,7 +25,9 @@ def main() -> None:
         f"Empty columns dropped: {density.compacted:.2%}": torch.arange(side) < counts[:, None],
     }
     figure = Figure(figsize=(11, 4), layout="constrained")
-    for axes, (title, blocks) in zip(figure.subplots(1, 3, sharey=True), panels.items(), strict=True):
+    for axes, (title, blocks) in zip(
+        figure.subplots(1, 3, sharey=True), panels.items(), strict=True
+    ):
         axes.imshow(blocks, cmap="Greys", interpolation="nearest")
         axes.set(title=title, xlabel="block of sources", xlim=(-6, side + 5), ylim=(side + 5, -6))
     figure.axes[0].set_ylabel(f"block of targets ({graph.num_nodes:,} nodes)")

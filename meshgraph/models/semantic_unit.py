@@ -39,5 +39,5 @@ class SemanticUnit(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
         x = self.conv(x, edge_index)
-        x = normalize_and_activate(x.flatten(0, -2), self.norm, self.activation).view(x.shape)
+        x = normalize_and_activate(x, self.norm, self.activation)
         return nn.functional.dropout(x, self.dropout, self.training) if self.dropout else x

@@ -32,14 +32,22 @@ def _matches(tensor: Tensor, like: Tensor) -> bool:
 
 
 def normalize_and_activate(x: Tensor, norm: Any, activation: nn.Module) -> Tensor:
-    """``activation(norm(x))`` for ``x`` ``[M, C]``, running statistics included."""
+    """``activation(norm(x))`` for ``x`` ``[..., C]``, running statistics included."""
     tensors = slope = None
-    if is_eager() and x.is_cpu and x.dtype.itemsize >= 4 and len(x) > 1 and not needs_plain_ops():
+    if (
+        is_eager()
+        and x.is_cpu
+        and x.dtype.itemsize >= 4
+        and x.numel() > x.shape[-1]
+        and not needs_plain_ops()
+    ):
         tensors, slope = norm_tensors(norm, x), rectifier_slope(activation, x)
     if tensors is None or slope is None or norm.momentum is None or not norm.track_running_stats:
-        return activation(norm(x))
+        return activation(norm(x.flatten(0, -2))).view(x.shape)
     mean, variance, weight, bias = tensors
     if norm.training:
         norm.num_batches_tracked.add_(1)
-        mean, variance = torch.batch_norm_update_stats(x.detach(), mean, variance, norm.momentum)
+        mean, variance = torch.batch_norm_update_stats(
+            x.detach().flatten(0, -2), mean, variance, norm.momentum
+        )
     return norm_prelu(x, mean, variance, weight, bias, slope, norm.eps, norm.training)

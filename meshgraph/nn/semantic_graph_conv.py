@@ -10,11 +10,10 @@ from torch_geometric.utils import coalesce
 from meshgraph.nn.edges import Graph, read_edges
 from meshgraph.nn.fusion import needs_messages
 from meshgraph.ops.edge_lookup import edge_positions, is_whole_copies
-from meshgraph.ops.linear import linear
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import check_edge_range
 from meshgraph.ops.plain.softmax import edge_softmax
-from meshgraph.ops.semantic import semantic_sum
+from meshgraph.ops.semantic import semantic_conv
 
 
 class SemanticGraphConv(MessagePassing):
@@ -143,8 +142,9 @@ class SemanticGraphConv(MessagePassing):
         repeated = nn.functional.pad(edges[0] == edges[1], (0, total_nodes))
         return joined, logits.masked_fill(repeated.unsqueeze(1), -torch.inf)
 
-    def _halves(self, x: Tensor) -> Tensor:
-        """``x W_0`` and ``x W_1``, side by side."""
+    def _check(self, x: Tensor) -> None:
+        if not isinstance(x, Tensor):
+            raise TypeError("SemanticGraphConv joins nodes of one type, so x must be one tensor")
         if self.in_channels <= 0:
             self._materialize(x.shape[-1])
         if x.dim() < 2 or x.shape[-1] != self.in_channels or x.shape[-2] % self.num_nodes:
@@ -152,7 +152,6 @@ class SemanticGraphConv(MessagePassing):
                 f"expected features of shape [..., {self.num_nodes}, {self.in_channels}], or a "
                 f"Batch of such graphs, got {list(x.shape)}"
             )
-        return linear(x, self.weight.flatten(1).T)
 
     def forward(
         self,
@@ -160,9 +159,8 @@ class SemanticGraphConv(MessagePassing):
         edge_index: Graph | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        if not isinstance(x, Tensor):
-            raise TypeError("SemanticGraphConv joins nodes of one type, so x must be one tensor")
-        h, observed = self._halves(x), needs_messages(self)
+        self._check(x)
+        observed = needs_messages(self)
         edges, logits, nodes = self.edge_index, self.logits, self.num_nodes
         if edge_index is not None:
             given, total = read_edges(edge_index, x.device, self.flow).index, x.shape[-2]
@@ -177,23 +175,26 @@ class SemanticGraphConv(MessagePassing):
                 "an explainer masks the edges that it was given, so pass them to the layer"
             )
 
-        h = h.view(-1, nodes, 2, self.out_channels)
+        as_given = x.dim() == 3 and x.shape[1] == nodes  # on a skeleton, even a view's time shows
+        graphs = x if as_given else x.reshape(-1, nodes, self.in_channels)
         if observed or return_attention_weights:
-            alpha = edge_softmax(logits.to(accumulator_dtype(h.dtype)), edges[1], nodes).to(h.dtype)
+            alpha = edge_softmax(logits.to(accumulator_dtype(x.dtype)), edges[1], nodes).to(x.dtype)
             flowing = edges if self.flow == "source_to_target" else edges.flip(0)
         if observed:
+            h = graphs @ self.weight.flatten(1)
             # propagate_type: (h: Tensor, alpha: Tensor)
-            out = self.propagate(flowing, h=h.flatten(-2), alpha=alpha, size=(nodes, nodes))
+            out = self.propagate(flowing, h=h, alpha=alpha.to(h.dtype), size=(nodes, nodes))
             out = out if self.bias is None else out + self.bias.to(out.dtype)
         else:
-            out = semantic_sum(h, logits, self.bias, edges)
-        out = out.view(*x.shape[:-1], self.out_channels)
+            out = semantic_conv(graphs, self.weight, logits, self.bias, edges)
+        out = out if as_given else out.view(*x.shape[:-1], self.out_channels)
         return (out, (flowing.clone(), alpha)) if return_attention_weights else out
 
     def message(
         self, h_j: Tensor, alpha: Tensor, edge_index_i: Tensor, edge_index_j: Tensor
     ) -> Tensor:
-        return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), *h_j.chunk(2, -1))
+        own, other = h_j.chunk(2, -1)
+        return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), own, other)
 
     def explain_message(self, inputs: Tensor) -> Tensor:
         mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask

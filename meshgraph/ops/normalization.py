@@ -22,11 +22,10 @@ def _plain(
     own_statistics: bool,
 ) -> tuple[Tensor]:
     known: tuple[Any, Any] = (None, None) if own_statistics else (mean, variance)
-    return (
-        functional.prelu(
-            functional.batch_norm(x, *known, weight, bias, own_statistics, eps=eps), slope
-        ),
+    normalized = functional.batch_norm(
+        x.flatten(0, -2), known[0], known[1], weight, bias, own_statistics, eps=eps
     )
+    return (functional.prelu(normalized, slope).view(x.shape),)
 
 
 def _forward(
@@ -40,8 +39,8 @@ def _forward(
     own_statistics: bool,
 ) -> Tensor:
     out = allocate(x, x.shape)
-    tensors = map(dense_rows, (x, mean, variance, weight, bias, slope))
-    load_kernels("cpu", "normalization").forward(*tensors, eps, out)
+    tensors = map(dense_rows, (x.flatten(0, -2), mean, variance, weight, bias, slope))
+    load_kernels("cpu", "normalization").forward(*tensors, eps, out.flatten(0, -2))
     return out
 
 
@@ -56,10 +55,10 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         return differentiable_gradients(_plain, (*tensors, eps, own_statistics), [grad_out])
     grad_x = allocate(grad_out, grad_out.shape)
     of_bias, of_weight, of_slope = load_kernels("cpu", "normalization").backward(
-        *map(dense_rows, tensors),
+        *map(dense_rows, (tensors[0].flatten(0, -2), *tensors[1:])),
         eps,
-        dense_rows(grad_out),
-        grad_x=grad_x,
+        dense_rows(grad_out.flatten(0, -2)),
+        grad_x=grad_x.flatten(0, -2),
         own_statistics=own_statistics,
     )
     return grad_x, None, None, of_weight, of_bias, of_slope.sum(0, keepdim=True), None, None
@@ -68,6 +67,6 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 norm_prelu = CustomOp("norm_prelu", _forward, lambda x, *_: x.new_empty(x.shape), _setup, _backward)
 """``prelu((x - mean) / sqrt(variance + eps) * weight + bias, slope)`` on the CPU.
 
-``x`` is ``[M, C]``. With ``own_statistics``, the mean and variance are those of ``x``, and its
+``x`` is ``[..., C]``. With ``own_statistics``, the mean and variance are those of ``x``, and its
 gradient allows for that. It is for eager mode: a compiler fuses the plain form by itself.
 """

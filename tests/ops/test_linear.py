@@ -48,6 +48,6 @@ def test_opcheck():
 
     opcheck(torch.ops.meshgraph.matmul, leaves((7, 5), (5, 3), (3,)))
     opcheck(
-        torch.ops.meshgraph.semantic_sum,
-        (*leaves((2, 4, 2, 5), (9, 5), (5,)), random_edges(4, 4, 9)),
+        torch.ops.meshgraph.semantic_conv,
+        (*leaves((2, 4, 3), (3, 2, 5), (9, 5), (5,)), random_edges(4, 4, 9)),
     )

@@ -154,7 +154,7 @@ def _kernel() -> Kernel:
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     """``a @ b + bias``. ``a`` may have any strides."""
     (rows, depth), columns = a.shape, b.shape[1]
-    if not _BEATS_MKL or not rows * depth * columns:
+    if not _BEATS_MKL or a.dtype != torch.float32 or not rows * depth * columns:
         out = allocate(a, (rows, columns))
         return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
     bands = -(-rows // _ROWS)

@@ -76,7 +76,9 @@ class Record:
                 words.append(arg.data_ptr())
                 if rank > 1:
                     strides = arg.stride()
-                    words += (0,) * (rank - len(strides)) + strides[:-1]
+                    if len(strides) < rank:
+                        words += (0,) * (rank - len(strides))
+                    words += strides[:-1]
                 if clipped:
                     words.append(arg.shape[-1])
         return self._struct.pack(*words)

@@ -23,7 +23,7 @@ Nodes: TypeAlias = Any  # [B, N, C]
 Edges: TypeAlias = Any  # [S, E, C], or [S, E, 1] when channels share a weight
 Bias: TypeAlias = Any  # [C]
 
-_LEAST_TASKS = 16
+_LEAST_TASKS, _LEAST_SAMPLES = 16, 16
 
 
 @inline
@@ -165,6 +165,11 @@ def _kernel(function: Any, dtype: torch.dtype, shared: bool) -> Kernel:
     )
 
 
+def _parts(samples: int, tiles: int) -> int:
+    """How many parts the batch is cut into, so that even a skeleton gives the threads work."""
+    return min(-(-samples // _LEAST_SAMPLES), -(-_LEAST_TASKS // max(tiles, 1)))
+
+
 def forward(
     h: Tensor,
     logits: Tensor,
@@ -176,7 +181,7 @@ def forward(
     """Fills ``out`` ``[B, N, C]`` and ``weights``."""
     samples, channels, rows = h.shape[0], h.shape[-1], pattern.by_target
     kernel = _kernel(_forward, h.dtype, logits.shape[1] != channels)
-    parts = min(samples, -(-_LEAST_TASKS // max(rows.num_tiles, 1)))
+    parts = _parts(samples, rows.num_tiles)
     for summing, tasks, repeats in ((0, 1, 4), (1, parts, samples)):
         kernel(
             tasks * rows.num_tiles, thread_count(repeats * pattern.size * channels), summing,
@@ -199,7 +204,7 @@ def backward(
         grad_logits.zero_()
         return
     kernel = _kernel(_backward, h.dtype, weights.shape[1] != channels)
-    parts = min(samples, -(-_LEAST_TASKS // max(pattern.by_source.num_tiles, 1)))
+    parts = _parts(samples, pattern.by_source.num_tiles)
     partial = grad_logits if parts == 1 else weights.new_empty(parts, *weights.shape)
     passes = ((0, pattern.by_source, parts, 2 * samples), (1, pattern.by_target, 1, parts))
     for finishing, rows, tasks, repeats in passes:

@@ -1,16 +1,16 @@
-"""The neighbourhood sum of a semantic graph convolution, by gathering and scattering."""
+"""A semantic graph convolution by gathering and scattering."""
 
 from torch import Tensor
 
 from meshgraph.ops.plain.softmax import edge_softmax
 
 
-def semantic_sum(
-    h: Tensor, logits: Tensor, bias: Tensor | None, edge_index: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Returns the result and the edge weights."""
-    source, target = edge_index
-    weights = edge_softmax(logits, target, h.shape[-3])
-    messages = h.flatten(-3, -2).index_select(-2, 2 * source + (source != target)) * weights
-    out = messages.new_zeros((*h.shape[:-2], h.shape[-1])).index_add(-2, target, messages)
-    return (out if bias is None else out + bias).to(h.dtype), weights
+def semantic_conv(
+    x: Tensor, weight: Tensor, logits: Tensor, bias: Tensor | None, edge_index: Tensor
+) -> tuple[Tensor]:
+    (source, target), (samples, nodes, _), channels = edge_index, x.shape, weight.shape[-1]
+    halves = (x @ weight.flatten(1)).view(samples, 2 * nodes, channels)
+    messages = halves.index_select(1, 2 * source + (source != target))
+    messages = messages * edge_softmax(logits, target, nodes)
+    out = messages.new_zeros(samples, nodes, channels).index_add(1, target, messages)
+    return ((out if bias is None else out + bias).to(x.dtype),)
