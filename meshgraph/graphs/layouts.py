@@ -64,9 +64,16 @@ LAYOUTS = {
     """,
 }
 
+LIMB_JOINTS = tuple(
+    f"{side}_{joint}"
+    for side in ("left", "right")
+    for joint in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
+)
+"""The twelve joints that every layout has, and that rigs agree on."""
+
 _SHOULDERS = ("left_shoulder", "right_shoulder")
 
-DERIVED = {
+DERIVED: dict[str, list[tuple[str, ...]]] = {
     "pelvis": [("left_hip", "right_hip")],
     "neck": [("thorax",), _SHOULDERS],
     "thorax": [("neck",), _SHOULDERS],

@@ -1,5 +1,6 @@
 """A tree of named joints."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,6 +47,7 @@ class Skeleton:
             raise ValueError(f"parents must form one tree whose root has -1, got {self.parents}")
 
     @classmethod
+    @functools.lru_cache(64)
     def named(cls, name: "str | Skeleton") -> "Skeleton":
         """A well-known layout, such as ``"coco17"``. A skeleton is returned as it is."""
         if isinstance(name, Skeleton):
@@ -71,6 +73,18 @@ class Skeleton:
         bones = [(joint, parent) for joint, parent in enumerate(self.parents) if parent >= 0]
         pairs = sorted([*bones, *((parent, joint) for joint, parent in bones)])
         return torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T.flip(0).contiguous()
+
+    @property
+    def mirrored(self) -> list[int]:
+        """Each joint's counterpart on the other side, or the joint itself."""
+        sides = {"left": "right", "right": "left"}
+        others = (
+            f"{sides.get(side)}_{rest}"
+            for side, _, rest in (name.partition("_") for name in self.names)
+        )
+        return [
+            self.names.index(other) if other in self.names else i for i, other in enumerate(others)
+        ]
 
     def _recipe(self, name: str, tried: tuple[str, ...] = ()) -> dict[int, float]:
         """The shares of this skeleton's joints that make up ``name``; empty if none do."""
@@ -100,18 +114,14 @@ class Skeleton:
         if x.dim() < 2 or x.shape[-2] != len(self):
             raise ValueError(f"expected points of shape [..., {len(self)}, C], got {list(x.shape)}")
         x = x if x.is_floating_point() else x.float()
-        joints = []
-        for name in Skeleton.named(to).names:
-            recipe = self._recipe(name) or {0: float("nan")}
-            parts = x[..., list(recipe), :]
-            joint = (parts * x.new_tensor(list(recipe.values())).unsqueeze(1)).sum(-2)
-            if confidence:
-                least = parts[..., -1:].amin(-2)
-                found = (least > 0) & joint.isfinite().all(-1, keepdim=True)
-                place = joint[..., :-1].where(found | (name in self.names), torch.nan)
-                joint = torch.cat([place, least.where(found, 0)], -1)
-            joints.append(joint)
-        result = torch.stack(joints, -2)
+        places, shares, given = _conversion(self, Skeleton.named(to))
+        parts = x.index_select(-2, places.to(x.device)).unflatten(-2, (len(shares), -1))
+        result = (parts * shares.to(x)).sum(-2)
+        if confidence:
+            least = parts[..., -1:].amin(-2)
+            found = (least > 0) & result.isfinite().all(-1, keepdim=True)
+            place = result[..., :-1].where(found | given.to(x.device), torch.nan)
+            result = torch.cat([place, least.where(found, 0)], -1)
         return result if isinstance(points, Tensor) else result.numpy()
 
     def to_networkx(self) -> "nx.DiGraph":
@@ -144,3 +154,15 @@ class Skeleton:
         parent = dict(nx.bfs_predecessors(tree.to_undirected(as_view=True), root))
         parents = [nodes.index(parent[node]) if node != root else -1 for node in nodes]
         return cls([str(node) for node in nodes], parents)
+
+
+@functools.lru_cache(64)
+def _conversion(source: Skeleton, target: Skeleton) -> tuple[Tensor, Tensor, Tensor]:
+    """Each target joint's parts ``[J * K]``, their shares ``[J, K, 1]``, and if it is given."""
+    recipes = [source._recipe(name) or {0: float("nan")} for name in target.names]
+    width = max(map(len, recipes))
+    rows = [[*recipe.items(), *[(min(recipe), 0.0)] * (width - len(recipe))] for recipe in recipes]
+    with torch.inference_mode(False), torch.device("cpu"):
+        table = torch.tensor(rows, dtype=torch.float64)
+        given = torch.tensor([[name in source.names] for name in target.names])
+        return table[..., 0].long().flatten(), table[..., 1:], given

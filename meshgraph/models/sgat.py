@@ -37,6 +37,8 @@ class SGATNet(nn.Module):
         gate: Whether each block ends in :class:`~meshgraph.nn.SemanticGraphAttention`.
         reduction: How many times narrower the gate's hidden layer is.
         dropout: The chance that a hidden feature is dropped in training.
+        output_gain: A factor on the last layer's initial weights. At 1, as in the paper, the first
+            outputs are metres off, and a short training run is mostly spent undoing that.
 
     Shapes:
         ``[..., J, in_channels] -> [..., J, out_channels]``, or the nodes of a PyG ``Batch``.
@@ -57,6 +59,7 @@ class SGATNet(nn.Module):
         gate: bool = True,
         reduction: int = 16,
         dropout: float = 0.0,
+        output_gain: float = 0.05,
     ) -> None:
         super().__init__()
         self.skeleton, edges, nodes = resolve_topology(skeleton)
@@ -78,6 +81,7 @@ class SGATNet(nn.Module):
         self.input = unit(in_channels)
         self.blocks = nn.ModuleList(block() for _ in range(blocks))
         self.output = SemanticGraphConv(channels, out_channels, edges, num_nodes=nodes)
+        self.output.weight.detach().mul_(output_gain)
 
     def _steps(self) -> list[Step | None]:
         """:meth:`forward` as a program over three buffers, with ``None`` where it is not one."""

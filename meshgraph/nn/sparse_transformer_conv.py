@@ -12,7 +12,13 @@ from meshgraph.nn.edges import Graph, read_edges, with_weights
 from meshgraph.nn.fusion import is_stock, needs_messages, project
 from meshgraph.ops import sparse_attention
 from meshgraph.ops.custom import is_eager, needs_plain_ops
+from meshgraph.ops.linear import linear
 from meshgraph.ops.pattern import find_pattern
+
+
+def _per_head(x: Tensor, matrix: Tensor) -> Tensor:
+    """A block-diagonal ``matrix`` on ``[..., H, C]``. One wide product beats ``H`` thin ones."""
+    return linear(x.flatten(-2), matrix).unflatten(-1, (x.shape[-2], -1))
 
 
 class SparseTransformerConv(TransformerConv):
@@ -90,7 +96,7 @@ class SparseTransformerConv(TransformerConv):
         dropout: float,
     ) -> tuple[Tensor, Tensor]:
         """The result and the weights, with edge features and for explainers."""
-        heads, num_targets = (self.heads, self.out_channels), query.shape[-3]
+        num_targets = query.shape[-3]
         if self.lin_edge is not None and edge_attr is None:
             raise ValueError("the layer was built with edge_dim, so it needs edge_attr")
         if edge_attr is not None and (edge_attr.dim() < 2 or edge_attr.shape[-2] != edges.shape[1]):
@@ -99,41 +105,39 @@ class SparseTransformerConv(TransformerConv):
             )
         if is_eager() and not needs_plain_ops():  # report a bad index before anything gathers by it
             find_pattern(edges, key.shape[-3], num_targets)
-        bias, edge_value, target = None, edge_attr, edges[1]
-        narrow = False
-        if self.lin_edge is not None and edge_attr is not None:
-            narrow = (
-                edge_attr.shape[-1] < self.out_channels
-                and is_stock(self.lin_edge, Linear)
-                and not needs_messages(self)
-            )
-            if narrow:  # q . (W e) = (W^T q) . e, so nothing of size edges x channels is made
-                weight = self.lin_edge.weight.unflatten(0, heads)
-                probe, features = (
-                    torch.einsum("...hc,hcd->...hd", query, weight),
-                    edge_attr.unsqueeze(-2),
-                )
-            else:
-                probe = query
-                features = edge_value = project(self.lin_edge, edge_attr).unflatten(-1, heads)
+        target, observed = edges[1], needs_messages(self)
+        features, basis = self._edge_terms(edge_attr, observed)
+        bias = None
+        if features is not None and self.lin_edge is not None:
+            probe = query if basis is None else _per_head(query, basis.T)
             bias = (probe.index_select(-3, target) * features).sum(-1) * self.out_channels**-0.5
-        elif (
-            edge_attr is not None
-        ):  # without edge_dim, PyG adds the features to the values as they are
-            edge_value = edge_attr.unsqueeze(-2)
-
         out, weights, applied = sparse_attention(
             query, key, value, edges, bias=bias, dropout_p=dropout, return_weights=True
         )
-        if needs_messages(self):
-            return propagate_attention(
-                self, edges, value, applied, num_targets, edge_value
-            ), weights
-        if edge_value is not None:
-            terms = applied.unsqueeze(-1) * (features if narrow else edge_value)
+        if observed:
+            out = propagate_attention(self, edges, value, applied, num_targets, features)
+        elif features is not None:
+            terms = applied.unsqueeze(-1) * features
             total = terms.new_zeros((*out.shape[:-1], terms.shape[-1])).index_add(-3, target, terms)
-            out = out + (torch.einsum("...hd,hcd->...hc", total, weight) if narrow else total)
+            out = out + (total if basis is None else _per_head(total, basis))
         return out, weights
+
+    def _edge_terms(self, edge_attr: OptTensor, observed: bool) -> tuple[OptTensor, OptTensor]:
+        """Each edge's features for each head, and the projection that they still lack, if any.
+
+        Narrow features stay unprojected. Since q . (W e) = (W^T q) . e, the projection can be
+        applied to nodes instead, and nothing of size edges x channels is made.
+        """
+        if edge_attr is None or self.lin_edge is None:  # without edge_dim, PyG adds them as given
+            return None if edge_attr is None else edge_attr.unsqueeze(-2), None
+        narrow = edge_attr.shape[-1] == self.edge_dim and self.edge_dim < self.out_channels
+        if narrow and not observed and is_stock(self.lin_edge, Linear):
+            return edge_attr.unsqueeze(-2), torch.block_diag(
+                *self.lin_edge.weight.chunk(self.heads)
+            )
+        return project(self.lin_edge, edge_attr).unflatten(
+            -1, (self.heads, self.out_channels)
+        ), None
 
     def message(self, value_j: Tensor, alpha: Tensor, edge_value: OptTensor) -> Tensor:
         return weighted_message(value_j, alpha, edge_value)

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
 MAX_AMD_SEPARATOR = 4000
@@ -19,8 +20,6 @@ def _symmetric(edge_index: Tensor, num_nodes: int) -> scipy.sparse.csr_array:
 
 def _banded_order(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray, int]:
     """The hubs, the other nodes by reverse Cuthill-McKee, and a bound on their separators."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
     degree = np.diff(matrix.indptr)
     is_hub = degree > 4 * np.median(degree)  # left in, they put every node two steps from any other
     hubs, rest = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from meshgraph.ops.adjacency import Adjacency
 from meshgraph.ops.blocks import BLOCK, BlockDensity, Blocks, count_blocks
-from meshgraph.ops.ordering import node_order
 
 MAX_SIZE = 2**31 - 1
 """The most nodes, and the most edges, that a graph may have: kernels index with int32."""
@@ -108,6 +107,8 @@ class AttentionPattern:
         """
         if self.num_sources != self.num_targets:
             return torch.arange(self.num_targets, device=self.device)
+        from meshgraph.ops.ordering import node_order  # it loads SciPy
+
         return node_order(self._edge_index, self.num_targets, "auto")
 
     def _ranks(self) -> tuple[Tensor, Tensor]:
@@ -197,7 +198,10 @@ def find_pattern(edge_index: Tensor, num_sources: int, num_targets: int) -> Atte
     storage = edge_index.untyped_storage()
     sizes = (num_sources, num_targets)
     owner = _owners.get(id(storage))
-    if owner is not None and (owner.num_sources, owner.num_targets) == sizes:
+    if owner and (owner.num_sources, owner.num_targets, owner.num_edges) == (
+        *sizes,
+        edge_index.shape[1],
+    ):
         return owner
     known = _derived.get(storage)
     if known is None:

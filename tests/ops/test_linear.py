@@ -36,7 +36,7 @@ def test_linear_twice_differentiated():
         (grad,) = torch.autograd.grad(function(*args).square().mean(), args[0], create_graph=True)
         return with_gradients(grad, args)
 
-    assert "matmul" in linear(*inputs).grad_fn.next_functions[0][0].name()
+    assert "matmul" in repr(linear(*inputs).grad_fn.next_functions)
     assert_all_close(
         penalty(linear, inputs), penalty(torch.nn.functional.linear, as_float64(*inputs))
     )

@@ -11,14 +11,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256 if "+avx" in _FEATURES else 128
 REGISTER_COUNT = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 
@@ -234,7 +233,7 @@ def sum_like(_: Any, x: Any, like: Any) -> Any:
 
 @intrinsic
 def totals(_: Any, vectors: Any) -> Any:
-    """The sum of each vector in a tuple of two one-row vectors, as scalars."""
+    """The sum of each vector in a tuple of one-row vectors, as scalars."""
     shape = Vector(vectors.dtype.dtype, vectors.count, vectors.dtype.cols)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
