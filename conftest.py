@@ -1,6 +1,7 @@
 """Set-up for the tests and for the examples in docstrings."""
 
 import contextlib
+import importlib.util
 import os
 from pathlib import Path
 
@@ -9,6 +10,12 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+
+# Looking for examples in docstrings imports every module.
+collect_ignore_glob = ["tests/ops/compile_for_gpus.py"]
+for package, folder in {"triton": "ops/gpu", "lightning": "training"}.items():
+    if importlib.util.find_spec(package) is None:
+        collect_ignore_glob.append(f"meshgraph/{folder}/*")
 
 with contextlib.suppress(ImportError):  # the kernels' own tests run without it
     from hypothesis import settings

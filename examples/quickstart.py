@@ -19,7 +19,7 @@ from meshgraph.geometry import decimate, taubin_smooth, vertex_normals
 from meshgraph.graphs import Body, mesh_graph
 from meshgraph.io import read_mesh
 from meshgraph.nn import SparseTransformerConv
-from meshgraph.viz import save_mesh_panels
+from meshgraph.viz.mesh import save_mesh_panels
 
 MOST_VERTICES = 15_000  # a larger mesh is decimated, to stay within a minute
 NOISE = 0.2  # as a share of the length of a vertex's edges
@@ -81,6 +81,8 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("quickstart.png"))
     parser.add_argument("--steps", type=int, default=200)
     args = parser.parse_args()
+    if args.output.suffix.lower() != ".png" or args.steps < 10:
+        parser.error("the output must be a .png file, and there must be at least 10 steps")
     try:
         mesh = load(args.mesh)
     except (OSError, ValueError) as problem:

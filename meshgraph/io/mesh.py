@@ -13,9 +13,7 @@ from meshgraph.geometry.triangles import check_mesh
 from meshgraph.graphs import mesh_graph
 from meshgraph.io import glb, obj, ply
 from meshgraph.io.atomic import atomic_path
-
-MAX_BYTES = 2 << 30
-"""The largest mesh file. An OBJ of ten million vertices has about 0.8 GB."""
+from meshgraph.io.files import reading
 
 _FORMATS = {".obj": obj, ".ply": ply, ".glb": glb}
 
@@ -56,12 +54,8 @@ def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:
         ValueError: With the file's name and what is wrong with it.
     """
     path = Path(path)
-    reader, size = _format(path), path.stat().st_size
-    try:
-        if not 0 < size <= MAX_BYTES:
-            raise ValueError(
-                f"it has {size:,} bytes, over the limit of {MAX_BYTES:,}" if size else "it is empty"
-            )
+    reader = _format(path)
+    with reading(path):
         points, corners, sizes = reader.parse(path.read_bytes())
         vertices = torch.from_numpy(points.astype(np.float64)).float()
         faces = torch.from_numpy(_triangulate(corners, sizes))
@@ -70,8 +64,6 @@ def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:
         if not (finite := vertices.isfinite().all(1)).all():
             raise ValueError(f"vertex {int(finite.byte().argmin())} (counted from 0) is not finite")
         check_mesh(vertices, faces)
-    except (ValueError, IndexError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
     return mesh_graph(*(_weld(vertices, faces) if weld else (vertices, faces)))
 
 

@@ -1,6 +1,8 @@
 """Whole networks. They take and return tensors, and handle no files or pixels."""
 
+from meshgraph.models.lifter import Lifter
+from meshgraph.models.mlp import ResidualMLP
 from meshgraph.models.semgcn import SemGCN
 from meshgraph.models.sgat import SGATNet
 
-__all__ = ["SGATNet", "SemGCN"]
+__all__ = ["Lifter", "ResidualMLP", "SGATNet", "SemGCN"]

@@ -87,7 +87,6 @@ class _Plan:
             *((t, n) for t in tables for n in t if t[n] is not None), strict=True
         )
         self.program: Any = None
-        self.seen_state = None
         if all(steps) and _widths_agree(steps) and convs[0].num_nodes <= _MAX_NODES:
             graph = convs[0].edge_index
             if all(

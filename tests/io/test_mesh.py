@@ -8,8 +8,7 @@ import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshgraph.io import mesh as mesh_io
-from meshgraph.io import read_mesh, write_mesh
+from meshgraph.io import files, read_mesh, write_mesh
 
 POINTS = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [9, 9, 9], [0, 1, 0], [0.5, 2, 0]]  # one is in no face
 POLYGONS = [[4, 2, 5], [0, 1, 2, 4]]
@@ -181,7 +180,7 @@ def test_damage_gives_a_valid_mesh_or_a_value_error(tmp_path_factory, sample, da
 
 def test_size_limit(tmp_path):
     with (tmp_path / "a.obj").open("wb") as file:
-        file.truncate(mesh_io.MAX_BYTES + 1)
+        file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="over the limit"):
         read_mesh(tmp_path / "a.obj")
 

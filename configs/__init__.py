@@ -1,0 +1,1 @@
+"""Hydra configs for ``meshgraph train`` and ``meshgraph evaluate``."""

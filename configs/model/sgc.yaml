@@ -1,0 +1,5 @@
+_target_: meshgraph.models.Lifter
+network: sgat
+skeleton: h36m16
+encoding: person
+gate: false

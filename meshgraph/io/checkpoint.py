@@ -1,0 +1,55 @@
+"""A checkpoint is one safetensors file, whose metadata holds a format version and a description."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from meshgraph.io.atomic import atomic_path
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(
+    path: str | os.PathLike[str], tensors: dict[str, Tensor], about: dict[str, Any]
+) -> None:
+    """Writes atomically. ``about`` is anything that JSON holds."""
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        **{key: json.dumps(value) for key, value in about.items()},
+    }
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(save(copies, metadata))
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the description.
+
+    Raises:
+        ValueError: If the file is damaged, of another kind, or from a newer meshgraph.
+    """
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no checkpoint file {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            if not metadata.get("format_version", "").isdigit():
+                raise ValueError("it is a safetensors file, but not a meshgraph checkpoint")
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise ValueError(
+                    f"it has format {metadata['format_version']}, and this meshgraph reads up to "
+                    f"{FORMAT_VERSION}; upgrade meshgraph"
+                )
+            about = {key: json.loads(value) for key, value in metadata.items()}
+            return {name: file.get_tensor(name).clone() for name in names}, about
+    except SafetensorError as error:
+        raise ValueError(
+            f"cannot read {path}: it is truncated, or not a safetensors file ({error})"
+        ) from error
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from error

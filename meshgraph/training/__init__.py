@@ -1,0 +1,1 @@
+"""Training and evaluation, on Lightning and Hydra. ``metrics`` needs neither."""

@@ -1,0 +1,31 @@
+"""``meshgraph evaluate``."""
+
+import json
+
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from meshgraph.io.atomic import atomic_path
+from meshgraph.pipelines.lifting import load_lifter
+from meshgraph.training.command import run_with_hydra
+
+
+def evaluate(config: DictConfig) -> None:
+    """Prints a checkpoint's scores on the test data, and writes them as JSON if asked to."""
+    OmegaConf.to_container(config.data.test, resolve=True, throw_on_missing=True)
+    model, data = load_lifter(config.checkpoint), instantiate(config.data.test).fixed()
+    if model.encoding == "frame" and config.data.test._target_.endswith("MocapPoses"):
+        raise ValueError(
+            "this model reads coordinates in an image's frame, which BVH files do not have"
+        )
+    scores = instantiate(config.task).score(model, data)
+    print("\n".join(f"{name:<24}{value:9.3f}" for name, value in scores.items()))
+    if config.report:
+        if not config.report.endswith(".json"):
+            raise ValueError(f"report must name a .json file, got {config.report}")
+        with atomic_path(config.report) as scratch:
+            scratch.write_text(json.dumps(scores, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    run_with_hydra(evaluate, "evaluate")

@@ -1,0 +1,124 @@
+"""The Lightning module that trains any model, given a task and data.
+
+A step's batch and random numbers depend only on the seed and the step. So a resumed run continues
+exactly, and several processes share out the very batch that one would have had.
+"""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from omegaconf import DictConfig
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from meshgraph.datasets.recorded import generator
+from meshgraph.training.optimization import build_optimizer, rate_factor
+from meshgraph.training.shared_norm import share_normalization
+from meshgraph.weights import save_model
+
+BEST, LAST = "best.safetensors", "last.safetensors"
+
+
+class _Batches(Dataset):
+    def __init__(self, data: Any, seed: int, size: int, rank: int, processes: int) -> None:
+        if size % processes:
+            raise ValueError(f"batch_size {size} must be a multiple of the {processes} processes")
+        self.draw, self.share = (
+            functools.partial(data.batch, seed, size=size),
+            slice(rank, None, processes),
+        )
+
+    def __getitem__(self, step: int) -> Any:
+        batch = self.draw(step)
+        return type(batch)(*(column[self.share] for column in batch))
+
+
+class _RemainingSteps:
+    def __init__(self, trainer: lightning.Trainer) -> None:
+        self.trainer = trainer
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.trainer.global_step, self.trainer.max_steps))
+
+    def __len__(self) -> int:
+        return self.trainer.max_steps
+
+
+class TrainingModule(lightning.LightningModule):
+    """Trains ``model`` on ``task.loss``, and keeps the weights with the least ``task.monitor``."""
+
+    def __init__(
+        self, model: Any, task: Any, data: Any, validation: Any, config: DictConfig, folder: Path
+    ) -> None:
+        super().__init__()
+        self.model, self.task, self.data, self.validation = model, task, data, validation
+        self.config, self.folder, self.best = config, folder, float("inf")
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.world_size > 1:
+            share_normalization(self.model)
+
+    def train_dataloader(self) -> DataLoader:
+        batches = _Batches(
+            self.data,
+            self.config.seed,
+            self.config.batch_size,
+            self.global_rank,
+            self.trainer.world_size,
+        )
+        return DataLoader(
+            batches, None, sampler=_RemainingSteps(self.trainer), num_workers=self.config.workers
+        )
+
+    def configure_optimizers(self) -> Any:
+        options = self.config.optimizer
+        optimizer = build_optimizer(self.model, options.name, options.lr, options.weight_decay)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer,
+            lambda step: rate_factor(step, self.config.steps, options.warmup, options.halve_every),
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def training_step(self, batch: Any) -> Tensor:
+        seed = generator(self.config.seed, self.global_step, self.global_rank, 1).initial_seed()
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(
+            seed
+        )  # for dropout
+        loss = self.task.loss(self.model, batch, self.data.skeleton)
+        self.log("loss", loss.detach(), prog_bar=True, batch_size=1)
+        return loss
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        step = self.global_step
+        if step % self.config.validate_every and step < self.config.steps:
+            return
+        if self.validation is not None and self.trainer.is_global_zero:
+            scores = self.task.score(self.model.eval(), self.validation)
+            self.model.train()
+            for logger in self.loggers:
+                logger.log_metrics(
+                    {f"validation/{name}": value for name, value in scores.items()}, step
+                )
+                logger.save()
+            self.log(
+                self.task.monitor,
+                scores[self.task.monitor],
+                prog_bar=True,
+                logger=False,
+                rank_zero_only=True,
+                batch_size=1,
+            )
+            if scores[self.task.monitor] < self.best:
+                self.best = scores[self.task.monitor]
+                save_model(self.folder / BEST, self.model)
+        self.trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["best"] = self.best
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.best = checkpoint["best"]

@@ -1,0 +1,76 @@
+"""``meshgraph train``."""
+
+from pathlib import Path
+from typing import Any
+
+import lightning
+from hydra.core.hydra_config import HydraConfig
+from hydra.utils import instantiate
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger
+from omegaconf import DictConfig, OmegaConf
+
+from meshgraph.io.atomic import atomic_path
+from meshgraph.io.checkpoint import read_checkpoint
+from meshgraph.training.command import run_with_hydra
+from meshgraph.training.module import BEST, LAST, TrainingModule
+from meshgraph.training.resuming import SafetensorsIO
+from meshgraph.viz.curves import save_curves
+from meshgraph.weights import describe, save_model
+
+FINAL = "final.safetensors"
+_MAY_CHANGE = ("output", "trainer", "workers", "validate_every")  # between a run and its resumption
+
+
+def _resume_from(folder: Path, settings: dict[str, Any]) -> Path | None:
+    """The state to continue from. A folder that holds another run is left alone."""
+    if not (folder / LAST).exists():
+        if (folder / FINAL).exists():
+            raise ValueError(f"{folder} holds a finished run; choose another output=")
+        return None
+    stored = read_checkpoint(folder / LAST)[1].get("settings", {})
+    if changed := [
+        key for key in settings if key not in _MAY_CHANGE and settings[key] != stored.get(key)
+    ]:
+        raise ValueError(
+            f"{folder} holds a run with another {', '.join(changed)}; choose another output="
+        )
+    return folder / LAST
+
+
+def train(config: DictConfig) -> None:
+    """Trains into the run's folder, continuing from its last checkpoint if it has one."""
+    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    if min(config.steps, config.batch_size, config.validate_every) < 1:
+        raise ValueError("steps, batch_size and validate_every must be positive")
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    last = _resume_from(folder, settings)
+    lightning.seed_everything(config.seed, verbose=False)
+    model = instantiate(config.model, _convert_="all")
+    data = instantiate(config.data.train)
+    validation = instantiate(config.data.validation).fixed() if config.data.validation else None
+    trainer = lightning.Trainer(
+        **settings["trainer"],
+        max_steps=config.steps,
+        logger=CSVLogger(folder, "logs"),
+        callbacks=[TQDMProgressBar(refresh_rate=20)],
+        plugins=[SafetensorsIO(describe(model) | {"settings": settings})],
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )
+    trainer.fit(
+        TrainingModule(model, instantiate(config.task), data, validation, config, folder),
+        ckpt_path=last,
+    )
+    if trainer.is_global_zero:
+        save_model(folder / FINAL, model)
+        with atomic_path(folder / "config.yaml") as scratch:
+            OmegaConf.save(settings, scratch)
+        save_curves(folder / "curves.png", folder.glob("logs/*/metrics.csv"))
+        best = f", and those that validated best to {BEST}" if validation else ""
+        print(f"Wrote the last step's weights to {folder / FINAL}{best}")
+
+
+if __name__ == "__main__":
+    run_with_hydra(train, "train")

@@ -1,0 +1,37 @@
+"""Motions that the tests make from the bundled body."""
+
+import functools
+
+import torch
+
+from examples.lift_keypoints import walking_keypoints
+from meshgraph.graphs import Skeleton
+from meshgraph.io import write_bvh
+from meshgraph.pipelines.rotation_fitting import fit_animation
+
+COCO, H36M = Skeleton.named("coco17"), Skeleton.named("h36m17")
+
+
+@functools.cache
+def _walk():
+    return walking_keypoints().double()
+
+
+def walk(layout="h36m17"):
+    """``[90, J, 3]`` in metres, Y up. Joints that COCO lacks and that cannot be derived are NaN."""
+    return COCO.convert(_walk(), layout)
+
+
+def filmed(layout="coco17", shift=(0, 0, 0)):
+    """The walk's keypoints ``[90, J, 3]`` with confidence, as a NumPy array."""
+    points = (_walk() + torch.tensor(shift)) * torch.tensor([1, -1, -1]) + torch.tensor([0, 0, 5])
+    pixels = torch.nn.functional.pad(
+        1000 * points[..., :2] / points[..., 2:] + 600, (0, 1), value=0.9
+    )
+    return COCO.convert(pixels, layout, confidence=True).nan_to_num().numpy()
+
+
+def write_bvh_folder(folder, clips=3):
+    for number, joints in enumerate(walk().chunk(clips)):
+        write_bvh(folder / f"subject {number}" / "clip.BVH", fit_animation(joints))
+    return folder
