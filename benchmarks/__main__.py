@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from benchmarks import attention, deformable, layers
+from benchmarks import attention, deformable, layers, lifting
 from benchmarks.harness import measure
 from benchmarks.report import RESULTS, table
 from benchmarks.startup import startup_rows
@@ -23,8 +23,10 @@ SUITES = {
     "deformable": deformable.op_cases,
     "transformer": layers.transformer_cases,
     "sgat": layers.sgat_cases,
-    "startup": None,
+    "lifting": lifting.lift_cases,
 }
+COMMANDS = {"command": lifting.command_rows, "startup": startup_rows}  # timed as whole processes
+NAMES = [*SUITES, *COMMANDS]
 
 
 def environment(device: torch.device) -> dict[str, Any]:
@@ -46,7 +48,7 @@ def environment(device: torch.device) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(NAMES)}; all by default")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="only the smallest cases")
@@ -57,17 +59,15 @@ def main() -> None:
         help=f"the docs are made from benchmarks/{RESULTS.name}",
     )
     args = parser.parse_args()
-    if unknown := set(args.suites) - set(SUITES):
-        parser.error(f"unknown suite {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")
+    if unknown := set(args.suites) - set(NAMES):
+        parser.error(f"unknown suite {', '.join(sorted(unknown))}; choose from {', '.join(NAMES)}")
     torch.set_num_threads(args.threads)
-    for suite in args.suites or SUITES:
+    for suite in args.suites or NAMES:
         torch.manual_seed(0)
-        cases = SUITES[suite]
-        rows = (
-            (measure(case, args.device) for case in cases(args.device, args.quick))
-            if cases
-            else startup_rows()
-        )
+        if suite in COMMANDS:
+            rows = COMMANDS[suite](args.quick)
+        else:
+            rows = (measure(case, args.device) for case in SUITES[suite](args.device, args.quick))
         results = environment(args.device) | {"rows": []}
         for row in tqdm(rows, desc=suite, unit=" cases"):
             results["rows"].append(row)

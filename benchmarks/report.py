@@ -65,12 +65,8 @@ def table(suite: str, results: dict[str, Any]) -> str:
     """One suite's results as Markdown."""
     rows, versions = results["rows"], ", ".join(f"{k} {v}" for k, v in results["versions"].items())
     parts = [f"{results['hardware']}, {results['threads']} threads; {versions}."]
-    if suite == "startup":
-        lines = [
-            r["case"]
-            | {"first ever, ms": r["first_ever_ms"], "later processes, ms": r["later_process_ms"]}
-            for r in rows
-        ]
+    if "contenders" not in rows[0]:
+        lines = [r["case"] | {k.replace("_", " "): r[k] for k in r if k != "case"} for r in rows]
         return "\n\n".join([*parts, _markdown(lines)])
     if suite == "scaling":
         return "\n\n".join([*parts, _markdown([_per_edge(row) for row in rows])])

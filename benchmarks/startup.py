@@ -27,9 +27,9 @@ _FIRST_CALLS = {
 }
 
 
-def startup_rows() -> Iterator[dict[str, Any]]:
+def startup_rows(quick: bool) -> Iterator[dict[str, Any]]:
     """Forward and backward, with numba's import and the sorting of the graph."""
-    for name, (setup, call) in _FIRST_CALLS.items():
+    for name, (setup, call) in list(_FIRST_CALLS.items())[: 1 if quick else None]:
         command = [sys.executable, "-c", _SCRIPT.format(setup=setup, call=call)]
         with tempfile.TemporaryDirectory() as cache:
             env = os.environ | {"NUMBA_CACHE_DIR": cache}
