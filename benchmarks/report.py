@@ -127,6 +127,7 @@ def plot(path: Path) -> None:
         ticks = [r["case"]["nodes"] for r in rows]
         axes.set(title=title, xlabel="nodes", xticks=ticks, xticklabels=[f"{t:,}" for t in ticks])
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        axes.tick_params(axis="x", labelrotation=30)
         axes.grid(alpha=0.3)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False
