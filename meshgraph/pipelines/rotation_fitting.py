@@ -119,7 +119,8 @@ class _Fit:
         x, y, z = rotate(self.axes["Spine2"].mT, normalize(at["nose"] - at["head"], dim=-1)).T
         roll = -rotate(self.axes["Spine2"].mT, self.axes["Neck"][..., 1])[:, 0].clamp(-1, 1).asin()
         angles = [torch.atan2(x, z.clamp(min=0.2)), -y.clamp(-1, 1).asin() - _NOSE_PITCH, roll]
-        self.axes["Head"] = self.axes["Spine2"] @ euler_to_rotmat(torch.stack(angles, 1), "YXZ")
+        steady = blur(torch.stack(angles, 1).numpy(), _TWIST_SECONDS * self.fps)
+        self.axes["Head"] = self.axes["Spine2"] @ euler_to_rotmat(torch.from_numpy(steady), "YXZ")
         self.tips["Head"] = 0.13 * _Y
 
     def side(self, side: str, sign: int) -> None:
