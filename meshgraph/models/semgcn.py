@@ -80,18 +80,10 @@ class SemGCN(nn.Module):
     """The network of "Semantic Graph Convolutional Networks for 3D Human Pose Regression" (Zhao et
     al., CVPR 2019): 267,343 parameters on ``h36m16``, and 434,703 with non-local blocks.
 
-    Args:
-        skeleton: A :class:`~meshgraph.graphs.Skeleton` or its name; or any graph, as a ``Data`` or
-            an ``edge_index``.
-        in_channels: Features of each input node.
-        out_channels: Features of each output node.
-        channels: The hidden width.
-        blocks: How many residual blocks.
-        non_local: Whether a non-local block follows the input layer and each residual block.
-        dropout: The chance that a hidden feature is dropped in training.
+    Its shapes, and the arguments that they share, are those of :class:`~meshgraph.models.SGATNet`.
 
-    Shapes:
-        ``[..., J, in_channels] -> [..., J, out_channels]``, or the nodes of a PyG ``Batch``.
+    Args:
+        non_local: Whether a non-local block follows the input layer and each residual block.
 
     Example:
         >>> SemGCN("h36m16", non_local=True)(torch.randn(4, 16, 2)).shape
