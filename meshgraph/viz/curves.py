@@ -28,8 +28,8 @@ def save_curves(path: str | os.PathLike[str], logs: Iterable[Path]) -> None:
         return
     figure = Figure(figsize=(4 * len(names), 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        axes.semilogy(*zip(*sorted(curves[name].items()), strict=True), marker=".", ms=3)
-        axes.set(title=name, xlabel="step")
+        axes.plot(*zip(*sorted(curves[name].items()), strict=True), marker=".", ms=3)
+        axes.set(title=name, xlabel="step", yscale="log" if name == "loss" else "linear")
         axes.grid(alpha=0.3, which="both")
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=110)
