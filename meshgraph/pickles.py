@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse
 
 MAX_BYTES = 4 << 30
-"""The largest pickle or unpacked array. The largest SMPL-X model has 0.5 GB."""
+"""The largest pickle or unpacked array."""
 
 _HARMLESS = {
     "numpy": {"_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar"},

@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
 MAX_AMD_SEPARATOR = 4000
-"""AMD comes with a factorization, whose time is cubic in the graph's separators. A mesh of a
-million vertices has separators of about 1,000 nodes."""
+"""AMD comes with a factorization, whose time is cubic in the graph's separators. For a torus of a
+million vertices, the bound used here is 3,000 nodes."""
 
 
 def _symmetric(edge_index: Tensor, num_nodes: int) -> scipy.sparse.csr_array:
