@@ -30,6 +30,7 @@ def save_curves(path: str | os.PathLike[str], logs: Iterable[Path]) -> None:
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         axes.plot(*zip(*sorted(curves[name].items()), strict=True), marker=".", ms=3)
         axes.set(title=name, xlabel="step", yscale="log" if name == "loss" else "linear")
+        axes.locator_params("x", nbins=4)
         axes.grid(alpha=0.3, which="both")
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=110)
