@@ -2,14 +2,12 @@
 defaults:
   - _self_
   - data: bvh
+  - task: lifting
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-checkpoint: null  # the bundled lifter
+checkpoint: null  # the task's bundled weights
 report: null  # a .json file for the scores
-
-task:
-  _target_: meshgraph.training.lifting.LiftingTask
 
 hydra:
   output_subdir: null

@@ -3,25 +3,23 @@ defaults:
   - _self_
   - model: lifter
   - data: bvh
+  - task: lifting
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 output: runs/lifter  # running the same command again resumes from here
 seed: 0
-steps: 19000
-batch_size: 256  # over all processes
-validate_every: 1000  # steps; also how often the training state is saved
+steps: 5000
+batch_size: 2048  # over all processes
+validate_every: 500  # steps; also how often the training state is saved
 workers: 0
-
-task:
-  _target_: meshgraph.training.lifting.LiftingTask
-  loss: distance
+half: false  # whether final.safetensors holds float16
 
 optimizer:
   name: muon
-  lr: 1.0e-2
-  weight_decay: 0.02
+  lr: 6.0e-3
+  weight_decay: 0.1
   warmup: 100
   halve_every: null  # steps; without it the rate falls in a straight line to 0
 

@@ -1,18 +1,20 @@
 """Body meshes and skeletons as graphs, with fused attention for PyTorch Geometric."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from meshgraph.pipelines.detection import detect
     from meshgraph.pipelines.lifting import lift
 
-__all__ = ["lift"]
+__all__ = ["detect", "lift"]
 __version__ = "0.1.0"
+
+_PIPELINES = {"detect": "detection", "lift": "lifting"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports pipelines when they are asked for, so that ``meshgraph --help`` loads no PyTorch."""
-    if name != "lift":
+    if name not in _PIPELINES:
         raise AttributeError(f"module 'meshgraph' has no attribute {name!r}")
-    from meshgraph.pipelines.lifting import lift
-
-    return lift
+    return getattr(importlib.import_module(f"meshgraph.pipelines.{_PIPELINES[name]}"), name)

@@ -1,11 +1,13 @@
 """The ``meshgraph`` command. It only parses arguments, and imports the rest when it is needed."""
 
 import argparse
+import pkgutil
 import runpy
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from meshgraph import __version__
 
@@ -14,50 +16,88 @@ _HYDRA_COMMANDS = {
     "evaluate": "score a checkpoint; takes Hydra overrides such as data.root=FOLDER",
 }
 _EXTRAS = {
-    "hydra": "train",
-    "lightning": "train",
-    "omegaconf": "train",
-    "h5py": "train",
-    "av": "vision",
+    **dict.fromkeys(("hydra", "lightning", "omegaconf", "h5py", "pycocotools"), "train"),
+    **dict.fromkeys(("av", "timm", "huggingface_hub"), "vision"),
 }
+
+
+def _command(commands: Any, name: str, function: str, summary: str, source: str) -> Any:
+    """The function, in ``meshgraph.pipelines``, gets the options that were given, by name."""
+    command = commands.add_parser(
+        name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+    )
+    command.add_argument("source", metavar="input", type=Path, help=source)
+    command.set_defaults(function=f"meshgraph.pipelines.{function}")
+    return command
+
+
+def _motion_options(command: Any) -> None:
+    command.add_argument(
+        "--distance",
+        type=float,
+        help="the person's usual distance from the camera in metres (default: 5)",
+    )
+    command.add_argument("--smoothing", type=float, help="0 for none (default: 1)")
+
+
+def _detector_options(command: Any) -> None:
+    command.add_argument("--model", help="the detector: accurate (default), fast, or a checkpoint")
+    command.add_argument("--size", type=int, help="raise it from 384 if people are small")
+    command.add_argument("--stages", type=int, help="run only this many of the detector's stages")
+    command.add_argument("--threshold", type=float, help="a person's least confidence, from 0 to 1")
+    command.add_argument(
+        "--trunk", type=Path, help="a folder with the frozen trunk, in place of the download"
+    )
+
+
+def _lift(commands: Any) -> None:
+    command = _command(
+        commands, "lift", "lift_files:lift_files", "turn 2D keypoints into a 3D animation",
+        "an OpenPose file or folder; AlphaPose, MMPose or COCO JSON; .npy or .npz",
+    )  # fmt: skip
+    command.add_argument(
+        "-o", "--output", dest="outputs", metavar="OUTPUT", type=Path, action="append", required=True,
+        help=".bvh, .npz, or a preview: .png, .gif, .mp4; may be repeated",
+    )  # fmt: skip
+    command.add_argument(
+        "--skeleton", help="the keypoints' layout, such as body25b, if it cannot be told"
+    )
+    command.add_argument("--person", type=int, help="whom to take, from 0 for the most prominent")
+    command.add_argument("--fps", type=float, help="the frame rate of the keypoints (default: 30)")
+    _motion_options(command)
+    command.add_argument("--checkpoint", type=Path, help="your own lifter")
+
+
+def _detect(commands: Any) -> None:
+    command = _command(
+        commands, "detect", "detect_files:detect_files", "find everyone's 2D keypoints",
+        "a picture, a video, or a folder of them",
+    )  # fmt: skip
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, help="a folder for OpenPose JSON and overlays"
+    )
+    _detector_options(command)
+
+
+def _capture(commands: Any) -> None:
+    command = _command(
+        commands, "capture", "capture:capture", "turn a video into 3D animations", "a video"
+    )
+    command.add_argument(
+        "-o", "--output", type=Path, required=True,
+        help="take.bvh; more people go to take.person1.bvh and so on, beside take.preview.mp4",
+    )  # fmt: skip
+    command.add_argument("--no-preview", dest="preview", action="store_false")
+    _motion_options(command)
+    _detector_options(command)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="meshgraph", description="Bodies as graphs.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    summary = "turn 2D keypoints into a 3D animation"
-    lift = commands.add_parser("lift", help=summary, description=summary)
-    lift.add_argument(
-        "input",
-        type=Path,
-        help="an OpenPose file or folder; AlphaPose, MMPose or COCO JSON; .npy or .npz",
-    )
-    lift.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        action="append",
-        required=True,
-        help=".bvh, .npz, or a preview: .png, .gif, .mp4; may be repeated",
-    )
-    lift.add_argument(
-        "--skeleton", help="the keypoints' layout, such as body25b, if it cannot be told"
-    )
-    lift.add_argument(
-        "--person", type=int, default=0, help="whom to take, from 0 for the most prominent"
-    )
-    lift.add_argument(
-        "--fps", type=float, default=30.0, help="the frame rate of the keypoints (default: 30)"
-    )
-    lift.add_argument(
-        "--distance",
-        type=float,
-        default=5.0,
-        help="the person's usual distance from the camera in metres (default: 5)",
-    )
-    lift.add_argument("--smoothing", type=float, default=1.0, help="0 for none (default: 1)")
-    lift.add_argument("--checkpoint", type=Path, help="your own lifter")
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for add in (_lift, _detect, _capture):
+        add(commands)
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
     return parser
@@ -69,21 +109,8 @@ def _run(words: list[str]) -> None:
         sys.argv = [sys.argv[0], *words[1:]]
         runpy.run_module(f"meshgraph.training.{words[0]}", run_name="__main__", alter_sys=True)
         return
-    args = _parser().parse_args(words)
-    from meshgraph.pipelines.lift_files import lift_files
-
-    print(
-        lift_files(
-            args.input,
-            args.output,
-            args.skeleton,
-            args.person,
-            args.fps,
-            args.distance,
-            args.smoothing,
-            args.checkpoint,
-        )
-    )
+    options = vars(_parser().parse_args(words))
+    print(pkgutil.resolve_name(options.pop("function"))(**options))
 
 
 def main(words: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """Saves and loads whole models: their weights, with what it takes to build them again."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,39 +9,71 @@ from torch import Tensor
 
 from meshgraph.graphs import Skeleton
 from meshgraph.io.checkpoint import read_checkpoint, write_checkpoint
-from meshgraph.models import Lifter
+from meshgraph.models import Lifter, PoseMachine
+from meshgraph.nn import factorize, tucker_ranks
+from meshgraph.trunks import Folder, load_trunk
 
-MODELS = {"Lifter": Lifter}
+ASSETS = Path(__file__).parent / "assets"
+MODELS = {"Lifter": Lifter, "PoseMachine": PoseMachine}
 TRAINER_PREFIX = "trainer/"
 """Tensors under this prefix are an optimiser's state, which only resuming needs."""
+_TRUNK_PREFIX = "backbone.net."
 
 
-def describe(model: Lifter) -> dict[str, Any]:
+def describe(model: Any) -> dict[str, Any]:
     """The metadata of a model's checkpoint."""
     skeleton = {"names": model.skeleton.names, "parents": model.skeleton.parents}
     return {"model": type(model).__name__, "config": model.config, "skeleton": skeleton}
 
 
-def save_model(path: str | os.PathLike[str], model: Lifter) -> None:
-    """Writes a checkpoint atomically."""
-    write_checkpoint(path, model.state_dict(), describe(model))
+def _is_published(model: Any, key: str) -> bool:
+    """Whether a tensor belongs to a frozen trunk, which is fetched and not stored."""
+    return key.startswith(_TRUNK_PREFIX) and model.backbone.frozen
 
 
-def load_model(path: str | os.PathLike[str], skeleton: str | Skeleton | None = None) -> Lifter:
+def save_model(path: str | os.PathLike[str], model: Any, half: bool = False) -> None:
+    """Writes a checkpoint atomically.
+
+    Args:
+        half: Whether to store matrices and kernels in float16. They load as float32.
+    """
+    tensors = {
+        key: x.half() if half and x.is_floating_point() and x.dim() > 1 else x
+        for key, x in model.state_dict().items()
+        if not _is_published(model, key)
+    }
+    write_checkpoint(path, tensors, describe(model))
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    skeleton: str | Skeleton | None = None,
+    kind: type | None = None,
+    trunk: Folder = None,
+) -> Any:
     """The model in a checkpoint, on the CPU and in evaluation mode.
 
     Args:
         skeleton: If given, the layout that the model must have been trained for.
+        kind: If given, the class that it must have.
+        trunk: For a model with a frozen trunk, the folder of :func:`~meshgraph.trunks.load_trunk`.
     """
     tensors, about = read_checkpoint(path)
-    weights: dict[str, Tensor] = {
-        k: v for k, v in tensors.items() if not k.startswith(TRAINER_PREFIX)
-    }
+    if kind is not None and about.get("model") != kind.__name__:
+        raise ValueError(f"{path} holds a {about.get('model')}, but a {kind.__name__} is needed")
     try:
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
             model = MODELS[about["model"]](**about["config"])
+        weights: dict[str, Tensor] = {
+            k: v
+            for k, v in tensors.items()
+            if not (k.startswith(TRAINER_PREFIX) or _is_published(model, k))
+        }
+        if ranks := tucker_ranks(weights):
+            model = factorize(model, ranks, decompose=False)
         stored = Skeleton(**about["skeleton"])
-        model.load_state_dict(weights)
+        fetched = {k: v for k, v in model.state_dict().items() if _is_published(model, k)}
+        model.load_state_dict(fetched | weights)
     except (KeyError, TypeError, RuntimeError, ValueError) as error:
         raise ValueError(f"{path} does not hold the model that it describes: {error}") from error
     for wanted in (model.skeleton, Skeleton.named(skeleton or stored)):
@@ -49,4 +82,6 @@ def load_model(path: str | os.PathLike[str], skeleton: str | Skeleton | None = N
                 f"{path} has the wrong skeleton: its joints are {', '.join(stored.names)}; "
                 f"expected {', '.join(wanted.names)}"
             )
+    if fetched:
+        load_trunk(model.backbone, trunk)
     return model.eval()

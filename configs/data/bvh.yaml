@@ -11,7 +11,7 @@ train:
   held_out: ${data.held_out}
   unit: ${data.unit}
   part: train
-  augment: 0.4
+  augment: 0.3
 
 validation:
   _target_: meshgraph.datasets.MocapPoses

@@ -2,6 +2,7 @@ _target_: meshgraph.models.Lifter
 network: sgat
 skeleton: h36m17
 encoding: robust
-channels: 160
-blocks: 3
+context: [384, 5]
+channels: 64
+blocks: 2
 output_gain: 1.0  # the robust encoding scales the output down itself

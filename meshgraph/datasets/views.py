@@ -74,9 +74,9 @@ def detector_faults(points: Tensor, random: Generator) -> tuple[Tensor, Tensor]:
     faceless, nose_only = chance(0.35), chance(0.1)
     missing |= faceless & _mask("nose", "eye", "ear") | nose_only & _mask("eye", "ear")
     missing |= chance(0.03) & _mask("ankle") | chance(0.03) & _mask("knee", "ankle")
-    points = (
-        points.clone()
-    )  # where a layout has a nose but no face, it may mean the top of the neck
+    missing |= chance(0.03) & _mask("hip", "knee", "ankle")  # a picture of the upper body
+    # Where a layout has a nose but no face, it may mean the top of the neck.
+    points = points.clone()
     points[:, _NOSE] = points[:, _NOSE].lerp(
         points[:, _THORAX], (uniform(random, count, 0, 0.8) * nose_only)[:, 0]
     )

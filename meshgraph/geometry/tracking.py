@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-_MEMORY = 90  # frames for which a person who is out of sight is waited for
+_MEMORY = 90
 _REACH, _REACH_PER_FRAME, _MOST_REACH = 0.6, 0.05, 2.0  # how far they may move, in body sizes
 _COASTING = 10  # frames for which they are taken to keep their speed
 
@@ -29,20 +29,22 @@ def _moves(old: np.ndarray, new: np.ndarray, apart: np.ndarray) -> tuple[np.ndar
     return (shifts * share).sum(2), (np.linalg.norm(shifts, axis=-1) * share[..., 0]).sum(2)
 
 
-def track_people(poses: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def track_people(poses: np.ndarray, frames: np.ndarray, memory: int | None = None) -> np.ndarray:
     """Numbers each detection by its person, from 0 for the most prominent: large and long in view.
 
     Args:
         poses: ``[D, J, 3]``, finite, each with at least one joint whose confidence is above 0.
         frames: ``[D]``, in ascending order.
+        memory: The frames for which a person who is out of sight is waited for. By default it is
+            90, and a clip that never shows two people at once is taken to show one throughout.
     """
-    if np.diff(frames).all():  # never two at once, so a cut or a long absence splits nobody
+    if memory is None and np.diff(frames).all():
         return np.zeros(len(poses), int)
     (centres, sizes), speeds = _boxes(poses), np.zeros((len(poses), 2))
     people, ages = np.arange(len(poses)), np.ones(len(poses))  # named by their first detection
     latest = np.zeros(0, int)  # the last detection of each person who is waited for
     for now in np.split(np.arange(len(poses)), np.flatnonzero(np.diff(frames)) + 1):
-        latest = latest[frames[now[0]] - frames[latest] <= _MEMORY]
+        latest = latest[frames[now[0]] - frames[latest] <= (memory or _MEMORY)]
         gap = (frames[now[0]] - frames[latest])[:, None]
         drift, expected = speeds[latest] * np.minimum(gap, _COASTING), poses[latest]
         expected[..., :2] += drift[:, None]

@@ -1,5 +1,6 @@
 """A network that lifts 2D keypoints to 3D joints, together with how it reads them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,12 +10,14 @@ from torch_geometric.data import Data
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.models.mlp import ResidualMLP
+from meshgraph.models.pose_context import PoseContext
 from meshgraph.models.semgcn import SemGCN
 from meshgraph.models.sgat import SGATNet
 from meshgraph.ops.memory import accumulator_dtype
 
 NETWORKS = {"sgat": SGATNet, "semgcn": SemGCN, "mlp": ResidualMLP}
 ENCODINGS = ("frame", "person", "robust")
+_CONTEXT = 29  # features for each node, which its own three bring to 32
 
 
 def _with_mirror_edges(skeleton: Skeleton) -> Data:
@@ -36,6 +39,8 @@ class Lifter(nn.Module):
             - ``"person"``: centred and scaled by the limb joints, so pixels of any image will do.
             - ``"robust"``: the same, but always from ``coco17``, and joints may be missing. Each
               node also sees the whole pose, and is joined to its mirror image.
+        context: For ``"robust"``, the width and the blocks of an MLP through which the nodes see
+            the whole pose. Without it they see the keypoints themselves.
         **options: For the network.
     """
 
@@ -47,6 +52,7 @@ class Lifter(nn.Module):
         network: str = "sgat",
         skeleton: str = "h36m17",
         encoding: str = "robust",
+        context: Sequence[int] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -55,15 +61,27 @@ class Lifter(nn.Module):
                 f"network must be one of {list(NETWORKS)} and encoding of {ENCODINGS}, "
                 f"got {network!r} and {encoding!r}"
             )
-        self.config = {"network": network, "skeleton": skeleton, "encoding": encoding, **options}
+        self.config: dict[str, Any] = {
+            "network": network,
+            "skeleton": skeleton,
+            "encoding": encoding,
+            **options,
+        }
         self.skeleton, self.encoding = Skeleton.named(skeleton), encoding
         self.inputs = Skeleton.named("coco17") if encoding == "robust" else self.skeleton
         self.limbs = [self.inputs.index(name) for name in LIMB_JOINTS]
         self.root = self.skeleton.index("pelvis")
-        graph, features = self.skeleton, 2
+        graph, features, self.context = self.skeleton, 2, None
+        if context:
+            if encoding != "robust":
+                raise ValueError(f"a context needs the encoding 'robust', got {encoding!r}")
+            self.config["context"] = list(context)
+            self.context = PoseContext(
+                3 * len(self.inputs), context[0], context[1], len(self.skeleton), _CONTEXT
+            )
         if encoding == "robust":
             graph = self.skeleton if network == "mlp" else _with_mirror_edges(self.skeleton)
-            features = 3 + 3 * len(self.inputs) + len(self.skeleton)
+            features = 3 + (_CONTEXT if context else 3 * len(self.inputs) + len(self.skeleton))
             same = [[name == given for given in self.inputs.names] for name in self.skeleton.names]
             self.register_buffer("own", torch.tensor(same).float(), persistent=False)
             self.register_buffer("identity", torch.eye(len(self.skeleton)), persistent=False)
@@ -86,8 +104,10 @@ class Lifter(nn.Module):
         if self.encoding != "robust":
             return points.to(dtype)
         joints = torch.cat([points.clamp(-8, 8).to(dtype), (~seen).to(dtype)], -1)
-        shared = joints.flatten(1).unsqueeze(1).expand(-1, len(self.skeleton), -1)
         own = torch.einsum("nj,bjc->bnc", self.own, joints).to(dtype)
+        if self.context is not None:
+            return torch.cat([own, self.context(joints.flatten(1))], -1)
+        shared = joints.flatten(1).unsqueeze(1).expand(-1, len(self.skeleton), -1)
         return torch.cat([2 * own, shared / 2, self.identity.expand(len(joints), -1, -1)], -1)
 
     def forward(self, keypoints: Tensor) -> Tensor:

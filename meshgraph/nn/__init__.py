@@ -1,15 +1,24 @@
-"""Graph layers. Each takes ``[N, C]``, ``[B, N, C]`` over one shared graph, and a PyG ``Batch``."""
+"""Layers. A graph layer takes ``[N, C]``, ``[B, N, C]`` over one graph, and a PyG ``Batch``."""
 
+from meshgraph.nn.attention_augmented_conv import AttentionAugmentedConv2d
 from meshgraph.nn.body_sparse_attention import BodySparseAttention
 from meshgraph.nn.deformable_mesh_attention import DeformableMeshAttention
+from meshgraph.nn.factorization import factorize
+from meshgraph.nn.factorization_report import factorization_report
 from meshgraph.nn.semantic_graph_attention import SemanticGraphAttention
 from meshgraph.nn.semantic_graph_conv import SemanticGraphConv
 from meshgraph.nn.sparse_transformer_conv import SparseTransformerConv
+from meshgraph.nn.tucker_conv import TuckerConv2d, tucker_ranks
 
 __all__ = [
+    "AttentionAugmentedConv2d",
     "BodySparseAttention",
     "DeformableMeshAttention",
     "SemanticGraphAttention",
     "SemanticGraphConv",
     "SparseTransformerConv",
+    "TuckerConv2d",
+    "factorization_report",
+    "factorize",
+    "tucker_ranks",
 ]

@@ -48,12 +48,12 @@ def _write_arrays(path: Path, motion: Motion, track: np.ndarray, layout: Skeleto
 def lift_files(
     source: Path,
     outputs: Sequence[Path],
-    skeleton: str | None,
-    person: int,
-    fps: float,
-    distance: float,
-    smoothing: float,
-    checkpoint: Path | None,
+    skeleton: str | None = None,
+    person: int = 0,
+    fps: float = 30.0,
+    distance: float = 5.0,
+    smoothing: float = 1.0,
+    checkpoint: Path | None = None,
 ) -> str:
     """Writes each output, by its suffix, and returns a summary for the user."""
     _check_outputs(source, outputs)

@@ -12,9 +12,9 @@ from torch import Tensor
 from meshgraph.graphs import Skeleton
 from meshgraph.models import Lifter
 from meshgraph.published import load_semgcn
-from meshgraph.weights import load_model
+from meshgraph.weights import ASSETS, load_model
 
-LIFTER_FILE = Path(__file__).parents[1] / "assets" / "lifter.safetensors"
+LIFTER_FILE = ASSETS / "lifter.safetensors"
 FEWEST_LIMB_JOINTS = 4
 _CHUNK = 4096
 
@@ -31,7 +31,7 @@ def load_lifter(source: Lifter | str | os.PathLike[str] | None = None) -> Lifter
     return (
         load_semgcn(source)
         if Path(source).suffix.lower() in (".tar", ".pth")
-        else load_model(source)
+        else load_model(source, kind=Lifter)
     )
 
 

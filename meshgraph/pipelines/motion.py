@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meshgraph.geometry.sides import swapped_frames
 from meshgraph.geometry.signals import fill_gaps, smooth_motion
 from meshgraph.graphs import Skeleton
+from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.models import Lifter
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, lift, load_lifter
 from meshgraph.pipelines.placement import root_track, to_world
 
 _BRIDGED_SECONDS = 0.25  # a joint that is missing for longer is left to the lifter
 _DOUBTFUL = 0.2  # of the median confidence: below it, a detector is guessing
+_LIMBS = (("shoulder", "elbow", "wrist"), ("hip", "knee", "ankle"))
 
 
 class Motion(NamedTuple):
@@ -37,6 +40,30 @@ def _bridge(track: np.ndarray, fps: float) -> np.ndarray:
     return np.concatenate([points, np.isfinite(points).all(-1, keepdims=True)], -1)
 
 
+def _untangle(track: np.ndarray, layout: Skeleton, fps: float) -> np.ndarray:
+    """Exchanges the arms, or the legs, in short runs of frames where they jump across."""
+    track, points = track.copy(), np.where(track[..., 2:] > 0, track[..., :2], np.nan)
+    extent = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)
+    sizes = np.linalg.norm(extent, axis=-1)
+    for limb in _LIMBS if (sizes > 0).any() else ():
+        left, right = (
+            [layout.index(f"{side}_{joint}") for joint in limb] for side in ("left", "right")
+        )
+        wrong = swapped_frames(
+            points[:, left], points[:, right], np.median(sizes[sizes > 0]) / 4, fps
+        )
+        track[np.ix_(wrong, left + right)] = track[np.ix_(wrong, right + left)]
+    return track
+
+
+def check_settings(fps: float, distance: float, smoothing: float) -> None:
+    if not (0 < fps <= 10_000 and 0 < distance < math.inf and 0 <= smoothing <= 100):
+        raise ValueError(
+            "fps must be above 0 and at most 10,000, distance positive, "
+            f"and smoothing from 0 to 100; got {fps}, {distance} and {smoothing}"
+        )
+
+
 def lift_track(
     track: np.ndarray,
     skeleton: str | Skeleton = "coco17",
@@ -51,16 +78,14 @@ def lift_track(
         distance: The person's usual distance from the camera in metres. It scales motion in depth.
         smoothing: 0 for none.
     """
-    if not (0 < fps <= 10_000 and 0 < distance < math.inf and 0 <= smoothing <= 100):
-        raise ValueError(
-            "fps must be above 0 and at most 10,000, distance positive, "
-            f"and smoothing from 0 to 100; got {fps}, {distance} and {smoothing}"
-        )
+    check_settings(fps, distance, smoothing)
     if track.ndim != 3 or track.shape[-1] != 3:
         raise ValueError(
             f"expected keypoints of shape [frames, joints, 3], got {list(track.shape)}"
         )
-    lifter, layout, keypoints = load_lifter(model), Skeleton.named(skeleton), _bridge(track, fps)
+    lifter, layout = load_lifter(model), Skeleton.named(skeleton)
+    has_limbs = set(LIMB_JOINTS) <= set(layout.names)
+    keypoints = _bridge(_untangle(track, layout, fps) if smoothing and has_limbs else track, fps)
     if lifter.skeleton != Skeleton.named("h36m17"):
         raise ValueError("wrong skeleton: an animation needs a lifter that was trained for h36m17")
     raw = lift(keypoints, layout, lifter).astype(np.float64)

@@ -6,19 +6,21 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from meshgraph.io.atomic import atomic_path
-from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.training.command import run_with_hydra
 
 
 def evaluate(config: DictConfig) -> None:
     """Prints a checkpoint's scores on the test data, and writes them as JSON if asked to."""
     OmegaConf.to_container(config.data.test, resolve=True, throw_on_missing=True)
-    model, data = load_lifter(config.checkpoint), instantiate(config.data.test).fixed()
-    if model.encoding == "frame" and config.data.test._target_.endswith("MocapPoses"):
+    task = instantiate(config.task)
+    model, data = task.load(config.checkpoint), instantiate(config.data.test).fixed()
+    if getattr(model, "encoding", None) == "frame" and config.data.test._target_.endswith(
+        "MocapPoses"
+    ):
         raise ValueError(
             "this model reads coordinates in an image's frame, which BVH files do not have"
         )
-    scores = instantiate(config.task).score(model, data)
+    scores = task.score(model, data)
     print("\n".join(f"{name:<24}{value:9.3f}" for name, value in scores.items()))
     if config.report:
         if not config.report.endswith(".json"):

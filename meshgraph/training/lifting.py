@@ -7,6 +7,7 @@ from meshgraph.datasets import Poses, RecordedPoses
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.models import Lifter
+from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.training import metrics
 
 _CHUNK = 4096
@@ -25,6 +26,8 @@ class LiftingTask:
         if loss not in ("mse", "distance"):
             raise ValueError(f"loss must be 'mse' or 'distance', got {loss!r}")
         self.kind = loss
+
+    load = staticmethod(load_lifter)
 
     @staticmethod
     def _predict(model: Lifter, poses: Poses, skeleton: Skeleton) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning_utilities import apply_to_collection
 from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -34,7 +35,7 @@ class _Batches(Dataset):
 
     def __getitem__(self, step: int) -> Any:
         batch = self.draw(step)
-        return type(batch)(*(column[self.share] for column in batch))
+        return apply_to_collection(batch, Tensor, lambda column: column[self.share])
 
 
 class _RemainingSteps:
@@ -76,7 +77,9 @@ class TrainingModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         options = self.config.optimizer
-        optimizer = build_optimizer(self.model, options.name, options.lr, options.weight_decay)
+        optimizer = build_optimizer(
+            self.model, options.name, options.lr, options.weight_decay, options.get("trunk_lr")
+        )
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer,
             lambda step: rate_factor(step, self.config.steps, options.warmup, options.halve_every),

@@ -57,23 +57,29 @@ class MuonAdamW(torch.optim.AdamW):
 
 
 def build_optimizer(
-    model: nn.Module, name: str, lr: float, weight_decay: float
+    model: nn.Module, name: str, lr: float, weight_decay: float, trunk_lr: float | None = None
 ) -> torch.optim.Optimizer:
-    """``"adam"``, or ``"muon"`` for weight matrices whose sides are all at least 32."""
-    if name == "adam":
-        return torch.optim.AdamW(model.parameters(), lr, weight_decay=weight_decay, foreach=True)
-    if name != "muon":
+    """``"adam"``, or ``"muon"`` for weight matrices whose sides are all at least 32.
+
+    Args:
+        trunk_lr: If given, the pretrained ``backbone`` gets AdamW at this rate, without decay.
+    """
+    if name not in ("adam", "muon"):
         raise ValueError(f"optimizer.name must be 'adam' or 'muon', got {name!r}")
-    is_matrix = {
-        p: key.endswith("weight") and p.dim() > 1 and min(p.flatten(1).shape) >= 32
-        for key, p in model.named_parameters()
-    }
-    return MuonAdamW(
-        (p for p in is_matrix if is_matrix[p]),
-        (p for p in is_matrix if not is_matrix[p]),
-        lr,
-        weight_decay,
-    )
+    trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
+    trunk = [trained.pop(k) for k in list(trained) if trunk_lr and k.startswith("backbone.net.")]
+    if name == "adam":
+        optimizer = torch.optim.AdamW(trained.values(), lr, weight_decay=weight_decay, foreach=True)
+    else:
+        matrices = [
+            trained.pop(key)
+            for key, p in list(trained.items())
+            if key.endswith("weight") and p.dim() > 1 and min(p.flatten(1).shape) >= 32
+        ]
+        optimizer = MuonAdamW(matrices, trained.values(), lr, weight_decay)
+    if trunk:
+        optimizer.add_param_group({"params": trunk, "lr": trunk_lr, "weight_decay": 0.0})
+    return optimizer
 
 
 def rate_factor(step: int, steps: int, warmup: int, halve_every: int | None) -> float:

@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from omegaconf import DictConfig, OmegaConf
 
+from meshgraph.datasets.cached import CachedFeatures
 from meshgraph.io.atomic import atomic_path
 from meshgraph.io.checkpoint import read_checkpoint
 from meshgraph.training.command import run_with_hydra
@@ -19,7 +20,7 @@ from meshgraph.viz.curves import save_curves
 from meshgraph.weights import describe, save_model
 
 FINAL = "final.safetensors"
-_MAY_CHANGE = ("output", "trainer", "workers", "validate_every")  # between a run and its resumption
+_MAY_CHANGE = ("output", "trainer", "workers", "validate_every", "half")  # when a run resumes
 
 
 def _resume_from(folder: Path, settings: dict[str, Any]) -> Path | None:
@@ -47,7 +48,11 @@ def train(config: DictConfig) -> None:
     last = _resume_from(folder, settings)
     lightning.seed_everything(config.seed, verbose=False)
     model = instantiate(config.model, _convert_="all")
-    data = instantiate(config.data.train)
+    data = instantiate(config.data.train, _convert_="all")
+    if cache := config.get("cache"):
+        data = CachedFeatures(
+            data, model.backbone, cache.samples, cache.folder or folder / "features"
+        )
     validation = instantiate(config.data.validation).fixed() if config.data.validation else None
     trainer = lightning.Trainer(
         **settings["trainer"],
@@ -64,7 +69,7 @@ def train(config: DictConfig) -> None:
         ckpt_path=last,
     )
     if trainer.is_global_zero:
-        save_model(folder / FINAL, model)
+        save_model(folder / FINAL, model, config.half)
         with atomic_path(folder / "config.yaml") as scratch:
             OmegaConf.save(settings, scratch)
         save_curves(folder / "curves.png", folder.glob("logs/*/metrics.csv"))

@@ -275,3 +275,15 @@ def starting_at(_: Any, array: Any, index: Any) -> Any:
         return builder.insert_value(part, access.room, array.rank) if array.clipped else part
 
     return array(array, index), generate
+
+
+@intrinsic
+def clipped_to(_: Any, array: Any, size: Any) -> Any:
+    """The same memory, with a last dimension of ``size`` that blocks may overhang."""
+    kind = Array(array.stored, array.rank, array.block, clipped=True)
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        fields = [builder.extract_value(args[0], i) for i in range(array.rank)]
+        return cgutils.make_anonymous_struct(builder, [*fields, args[1]])
+
+    return kind(array, types.int64), generate

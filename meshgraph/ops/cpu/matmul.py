@@ -22,8 +22,8 @@ Scalars: TypeAlias = Any
 Matrix: TypeAlias = Any
 Panels: TypeAlias = Any
 
-_LANES = REGISTER_BITS // 32
-WIDTH = _LANES * REGISTER_COUNT // 8
+LANES = REGISTER_BITS // 32
+WIDTH = LANES * REGISTER_COUNT // 8
 """The columns of a tile. Six rows of them take three quarters of the registers."""
 
 _DEPTH, _ROWS = 128, 264  # a panel of the right matrix stays in L1 while this many rows meet it
@@ -94,15 +94,15 @@ def multiply(
             for k in range(count):
                 panel[0, k] = b[0, first + k, n]
             part, start = starting_at(out, (0, 0, n)), starting_at(bias, (0, 0, n if bias else 0))
-            if b.size - n > _LANES:
+            if b.size - n > LANES:
                 _tiles(left, step, inner_step, panel, part, rows, count, start, first > 0)
             else:
-                thin, seed = reblock(part, 1, _LANES), reblock(start, 1, _LANES)
+                thin, seed = reblock(part, 1, LANES), reblock(start, 1, LANES)
                 _tiles(
                     left,
                     step,
                     inner_step,
-                    reblock(panel, 1, _LANES),
+                    reblock(panel, 1, LANES),
                     thin,
                     rows,
                     count,

@@ -245,3 +245,15 @@ def totals(_: Any, vectors: Any) -> Any:
         )
 
     return types.UniTuple(shape.dtype, shape.rows)(vectors), generate
+
+
+@intrinsic
+def evens(_: Any, x: Any) -> Any:
+    """Every other lane of a row that fills two registers."""
+    shape = Vector(x.dtype, 1, x.lanes)
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        first, second = x.split(builder, args[0])
+        return shape.join(builder, [shuffle(builder, first, range(0, x.cols, 2), second)])
+
+    return shape(x), generate

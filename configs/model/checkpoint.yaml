@@ -1,0 +1,4 @@
+# Fine-tunes any model.
+_target_: meshgraph.training.starting.resumed
+checkpoint: ???
+trunk: null

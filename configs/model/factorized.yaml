@@ -1,0 +1,4 @@
+_target_: meshgraph.training.starting.factorized
+checkpoint: ???
+rank: 0.25  # or vbmf
+trunk: null

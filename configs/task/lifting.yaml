@@ -1,0 +1,2 @@
+_target_: meshgraph.training.lifting.LiftingTask
+loss: distance

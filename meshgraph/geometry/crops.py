@@ -1,0 +1,61 @@
+"""Square crops of pictures. The first pixel covers 0 to 1, so its centre is at 0.5."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+PADDING = (124, 116, 104)
+"""What lies outside a picture: ImageNet's mean colour."""
+
+
+class Crop(NamedTuple):
+    """A square of ``side`` pixels around ``x``, ``y``, turned by ``angle`` radians."""
+
+    x: float
+    y: float
+    side: float
+    angle: float = 0.0
+    mirrored: bool = False
+
+    @classmethod
+    def around(cls, box: np.ndarray, margin: float) -> "Crop":
+        """On the box ``(x0, y0, x1, y1)``, with ``margin`` times its long side."""
+        x0, y0, x1, y1 = map(float, box)
+        return cls((x0 + x1) / 2, (y0 + y1) / 2, margin * max(x1 - x0, y1 - y0))
+
+    @property
+    def axes(self) -> np.ndarray:
+        """``[2, 2]``: the crop's x and y axes in the picture, as columns."""
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        return np.array([[cos, -sin], [sin, cos]]) * [-1 if self.mirrored else 1, 1]
+
+    def inside(self, pixels: np.ndarray) -> np.ndarray:
+        """From the picture's pixels ``[..., 2]`` to the crop's coordinates, 0 to 1."""
+        return (pixels - [self.x, self.y]) @ self.axes / self.side + 0.5
+
+    def outside(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`inside`."""
+        return (points - 0.5) * self.side @ self.axes.T + [self.x, self.y]
+
+    def cut(self, image: Image.Image, size: int) -> Image.Image:
+        """The crop as a picture of ``size`` x ``size``, without aliasing."""
+        corners = self.outside(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]))
+        low = np.floor(corners.min(0) - 1).clip(0, image.size)
+        high = np.ceil(corners.max(0) + 1).clip(0, image.size)
+        if (high <= low).any():
+            return Image.new(image.mode, (size, size), PADDING)
+        if self.side > 1.3 * size:
+            width, height = np.ceil((high - low) * size / self.side).astype(int).tolist()
+            box = (*low, *high)
+            image = image.resize((width, height), Image.Resampling.BILINEAR, box, reducing_gap=3)
+            corners = (corners - low) * image.size / (high - low)
+        matrix = np.column_stack([*(corners[1:3] - corners[0]) / size, corners[0]])
+        return image.transform(
+            (size, size),
+            Image.Transform.AFFINE,
+            matrix.ravel().tolist(),
+            Image.Resampling.BILINEAR,
+            fillcolor=PADDING,
+        )
