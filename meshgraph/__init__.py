@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from meshgraph.pipelines.detection import detect
     from meshgraph.pipelines.lifting import lift
+    from meshgraph.pipelines.recovery import recover
 
-__all__ = ["detect", "lift"]
+__all__ = ["detect", "lift", "recover"]
 __version__ = "0.1.0"
 
-_PIPELINES = {"detect": "detection", "lift": "lifting"}
+_PIPELINES = {"detect": "detection", "lift": "lifting", "recover": "recovery"}
 
 
 def __getattr__(name: str) -> Any:

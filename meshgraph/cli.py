@@ -92,11 +92,34 @@ def _capture(commands: Any) -> None:
     _detector_options(command)
 
 
+def _recover(commands: Any) -> None:
+    command = _command(
+        commands, "recover", "recover_files:recover_files", "estimate everyone's 3D mesh",
+        "a picture, a video, or a folder of them",
+    )  # fmt: skip
+    command.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        help="a folder for meshes, .npz files and overlays",
+    )
+    command.add_argument(
+        "--format", dest="mesh_format", choices=("obj", "ply", "glb", "none"), help="default: obj"
+    )
+    command.add_argument(
+        "--box", dest="boxes", metavar=("X0", "Y0", "X1", "Y1"), nargs=4, type=float, action="append",
+        help="a person's box in pixels, in place of detection; may be repeated",
+    )  # fmt: skip
+    command.add_argument("--checkpoint", type=Path, help="your own DeFormer")
+    _detector_options(command)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="meshgraph", description="Bodies as graphs.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
-    for add in (_lift, _detect, _capture):
+    for add in (_lift, _detect, _capture, _recover):
         add(commands)
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)

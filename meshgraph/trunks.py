@@ -2,10 +2,12 @@
 
 import logging
 import os
+import pickle
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from meshgraph.models.backbone import Backbone
 
@@ -55,3 +57,46 @@ def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
     if backbone.frozen and torch.cpu.get_capabilities().get("avx512_bf16"):
         backbone.net.bfloat16()
     return backbone
+
+
+def load_pose_weights(backbone: Backbone, path: str | os.PathLike[str]) -> None:
+    """Gives ``backbone`` its weights from the checkpoint of a 2D pose network, in place.
+
+    The file is meshgraph's, another ``.safetensors``, or a ``.pth`` that holds only tensors. Names
+    are matched after any prefix such as ``module.`` or ``backbone.``. A tenth of the weights may be
+    absent, since pose networks drop the layers that their head does not use.
+    """
+    if backbone.frozen:
+        raise ValueError("a frozen backbone is not saved, so it must be timm's; set frozen=false")
+    try:
+        is_pickle = Path(path).suffix.lower() != ".safetensors"
+        given = torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path)
+        given = dict(given.get("state_dict", given))
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        SafetensorError,
+        AttributeError,
+        EOFError,
+    ) as error:
+        raise ValueError(
+            f"cannot read {path}: it is damaged, or holds more than tensors"
+        ) from error
+    # timm writes layers_0 in a feature extractor where the whole model has layers.0.
+    own = {key.replace("_", "."): x for key, x in backbone.net.state_dict().items()}
+    given = {key.replace("_", "."): x for key, x in given.items()}
+    first = next(key for key, x in own.items() if x.dim() > 1)
+    options = [
+        {
+            k: given[prefix + k]
+            for k, x in own.items()
+            if getattr(given.get(prefix + k), "shape", None) == x.shape
+        }
+        for prefix in (key.removesuffix(first) for key in given if key.endswith(first))
+    ]
+    found = max(options, key=len, default={})
+    share = sum(x.numel() for x in found.values()) / sum(x.numel() for x in own.values())
+    if share < 0.9:
+        raise ValueError(f"{path} holds only {share:.0%} of the weights of {backbone.name}")
+    for key, x in found.items():
+        own[key].copy_(x)

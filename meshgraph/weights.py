@@ -9,15 +9,16 @@ from torch import Tensor
 
 from meshgraph.graphs import Skeleton
 from meshgraph.io.checkpoint import read_checkpoint, write_checkpoint
-from meshgraph.models import Lifter, PoseMachine
+from meshgraph.models import DeFormer, Lifter, PoseMachine
+from meshgraph.models.deformer.template import Template
 from meshgraph.nn import factorize, tucker_ranks
 from meshgraph.trunks import Folder, load_trunk
 
 ASSETS = Path(__file__).parent / "assets"
-MODELS = {"Lifter": Lifter, "PoseMachine": PoseMachine}
+MODELS = {"DeFormer": DeFormer, "Lifter": Lifter, "PoseMachine": PoseMachine}
 TRAINER_PREFIX = "trainer/"
 """Tensors under this prefix are an optimiser's state, which only resuming needs."""
-_TRUNK_PREFIX = "backbone.net."
+_TRUNK_PREFIX, _BODY_PREFIX = "backbone.net.", "template."
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -37,8 +38,9 @@ def save_model(path: str | os.PathLike[str], model: Any, half: bool = False) -> 
     Args:
         half: Whether to store matrices and kernels in float16. They load as float32.
     """
+    matrices = {key for key, x in model.named_parameters() if half and x.dim() > 1}
     tensors = {
-        key: x.half() if half and x.is_floating_point() and x.dim() > 1 else x
+        key: x.half() if key in matrices else x
         for key, x in model.state_dict().items()
         if not _is_published(model, key)
     }
@@ -62,8 +64,15 @@ def load_model(
     if kind is not None and about.get("model") != kind.__name__:
         raise ValueError(f"{path} holds a {about.get('model')}, but a {kind.__name__} is needed")
     try:
+        stored, options = Skeleton(**about["skeleton"]), dict(about["config"])
+        if body := {
+            k.removeprefix(_BODY_PREFIX): v
+            for k, v in tensors.items()
+            if k.startswith(_BODY_PREFIX)
+        }:
+            options["body"] = (stored, Template(body))
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-            model = MODELS[about["model"]](**about["config"])
+            model = MODELS[about["model"]](**options)
         weights: dict[str, Tensor] = {
             k: v
             for k, v in tensors.items()
@@ -71,10 +80,9 @@ def load_model(
         }
         if ranks := tucker_ranks(weights):
             model = factorize(model, ranks, decompose=False)
-        stored = Skeleton(**about["skeleton"])
         fetched = {k: v for k, v in model.state_dict().items() if _is_published(model, k)}
         model.load_state_dict(fetched | weights)
-    except (KeyError, TypeError, RuntimeError, ValueError) as error:
+    except (KeyError, TypeError, RuntimeError, ValueError, IndexError, AttributeError) as error:
         raise ValueError(f"{path} does not hold the model that it describes: {error}") from error
     for wanted in (model.skeleton, Skeleton.named(skeleton or stored)):
         if wanted != stored:

@@ -1,9 +1,7 @@
 """Random changes to a training picture that leave its labels as they are."""
 
 import numpy as np
-import torch
 from PIL import Image, ImageFilter
-from torch import Tensor
 
 _GREY = np.array([0.299, 0.587, 0.114])
 
@@ -30,8 +28,3 @@ def occlude(image: Image.Image, random: np.random.Generator) -> Image.Image:
     covered = image.copy()
     covered.paste(patch, tuple(random.integers(0, size - extent + 1).tolist()))
     return covered
-
-
-def pixels(image: Image.Image) -> Tensor:
-    """``[3, height, width]`` bytes."""
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)

@@ -27,12 +27,19 @@ class Photo(NamedTuple):
     """``[P, 4]``: x0, y0, x1, y1."""
     areas: np.ndarray
     crowds: np.ndarray
+    height: float
 
     def image(self) -> Image.Image:
         return read_image(self.path)
 
+    def prominent(self, fewest: int = 8, least_height: float = 1 / 3) -> np.ndarray:
+        """``[P]``: who has that many keypoints, and a box of that share of the photo's height."""
+        sides = self.boxes[:, 2:] - self.boxes[:, :2]
+        tall = (sides[:, 1] >= least_height * self.height) & sides.any(1)
+        return tall & ((self.keypoints[..., 2] > 0).sum(1) >= fewest)
 
-def _photo(path: Path, people: list[dict[str, Any]], layout: Skeleton) -> Photo:
+
+def _photo(path: Path, height: float, people: list[dict[str, Any]], layout: Skeleton) -> Photo:
     blank = [0] * (3 * len(layout))
     points = np.array([p.get("keypoints") or blank for p in people], float)
     points = layout.convert(points.reshape(len(people), len(layout), 3), COCO17, confidence=True)
@@ -42,7 +49,7 @@ def _photo(path: Path, people: list[dict[str, Any]], layout: Skeleton) -> Photo:
     areas = [p.get("area", box[2] * box[3] / 2) for p, box in zip(people, boxes, strict=True)]
     boxes[:, 2:] += boxes[:, :2]
     crowds = np.array([bool(p.get("iscrowd")) for p in people], bool)
-    return Photo(path, np.nan_to_num(points), boxes, np.array(areas, float), crowds)
+    return Photo(path, np.nan_to_num(points), boxes, np.array(areas, float), crowds, height)
 
 
 def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:
@@ -58,7 +65,10 @@ def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:
     for person in data["annotations"]:
         if person["category_id"] == kinds[0]["id"]:
             people[person["image_id"]].append(person)
-    return [_photo(folder / i["file_name"], people[i["id"]], layout) for i in data["images"]]
+    return [
+        _photo(folder / i["file_name"], i["height"], people[i["id"]], layout)
+        for i in data["images"]
+    ]
 
 
 def read_coco(

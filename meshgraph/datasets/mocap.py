@@ -94,11 +94,15 @@ class MocapPoses:
             limbs_only,
         )
 
+    def draw(self, random: torch.Generator, size: int) -> Tensor:
+        """Random poses ``[size, 21, 3]``, half of them mirrored."""
+        draws = torch.rand(size, generator=random, dtype=torch.float64) * self._cumulative[-1]
+        return variation.mirror(self.poses[torch.searchsorted(self._cumulative, draws)], random)
+
     def batch(self, seed: int, step: int, size: int) -> Poses:
         """A training batch that depends on its arguments alone."""
         random = generator(seed, step)
-        draws = torch.rand(size, generator=random, dtype=torch.float64) * self._cumulative[-1]
-        poses = variation.mirror(self.poses[torch.searchsorted(self._cumulative, draws)], random)
+        poses = self.draw(random, size)
         if self.augment:
             poses = variation.vary(poses, random, self.augment)
         joints, distance = views.random_view(poses, random, self.augment)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from meshgraph.datasets.augmentation import occlude, pixels, recolour
+from meshgraph.datasets.augmentation import occlude, recolour
 from meshgraph.datasets.coco import COCO17, Photo, read_coco
-from meshgraph.geometry.crops import Crop
+from meshgraph.geometry.crops import Crop, pixels
 
 _MOST_PEOPLE = 32  # in one view; any more are masked out together
 

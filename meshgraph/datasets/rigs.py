@@ -15,14 +15,13 @@ from torch import Tensor
 from meshgraph.geometry.frames import frame, rotate
 from meshgraph.graphs import Body, Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
+from meshgraph.graphs.reposing import HEAD_ABOVE_JOINT
 from meshgraph.io.bvh import Animation
 
 _H36M = Skeleton.named("h36m17")
 _FACE = ("left_eye", "right_eye", "left_ear", "right_ear")
 JOINTS = Skeleton((*_H36M.names, *_FACE), (*_H36M.parents, *[_H36M.index("head")] * len(_FACE)))
 """``h36m17``, then eyes and ears: everything that ``coco17`` and ``h36m17`` need."""
-
-_HEAD_ABOVE_JOINT = 0.06  # metres: the rig's joint is at the base of the skull, Human3.6M's higher
 
 STANDARD_SIZE = 1.36
 """Torso plus thigh plus shin of the person that unknown units are scaled to, in metres."""
@@ -103,7 +102,7 @@ def _face_offsets() -> dict[str, Tensor]:
     body = Body.default().to(dtype=torch.float64)
     joints = dict(zip(body.rig.skeleton.names, body.rig.joints, strict=True))
     points = {name: body.rig.keypoints[name] @ body.vertices for name in ("nose", *_FACE)} | {
-        "head": joints["head"] + body.vertices.new_tensor([0, _HEAD_ABOVE_JOINT, 0])
+        "head": joints["head"] + body.vertices.new_tensor([0, HEAD_ABOVE_JOINT, 0])
     }
     return {
         name: (point - _middle(joints, "shoulder")) / body_size(joints)

@@ -4,7 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 PADDING = (124, 116, 104)
 """What lies outside a picture: ImageNet's mean colour."""
@@ -59,3 +61,8 @@ class Crop(NamedTuple):
             Image.Resampling.BILINEAR,
             fillcolor=PADDING,
         )
+
+
+def pixels(image: Image.Image) -> Tensor:
+    """``[3, height, width]`` bytes."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)

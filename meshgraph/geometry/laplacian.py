@@ -56,8 +56,20 @@ def taubin_smooth(
         faces: ``[F, 3]``.
     """
     check_mesh(vertices, faces)
-    count = vertices.shape[-2]
-    source, target = mesh_edges(faces, count)
+    return smooth_along(
+        vertices, mesh_edges(faces, vertices.shape[-2]), iterations, shrink, inflate
+    )
+
+
+def smooth_along(
+    vertices: Tensor,
+    edge_index: Tensor,
+    iterations: int,
+    shrink: float = 0.5,
+    inflate: float = -0.53,
+) -> Tensor:
+    """:func:`taubin_smooth` on the result of :func:`~meshgraph.geometry.mesh_edges`."""
+    count, (source, target) = vertices.shape[-2], edge_index
     degree = torch.bincount(target, minlength=count)
     offsets, connected = degree.cumsum(0) - degree, (degree > 0).to(vertices.dtype).unsqueeze(1)
     rows = vertices.movedim(-2, 0)

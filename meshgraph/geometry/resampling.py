@@ -11,6 +11,17 @@ from torch import Tensor
 from meshgraph.geometry.triangles import check_mesh
 
 
+def blend(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """``[..., N, C] -> [..., M, C]``: sums the rows ``index`` ``[M, K]`` with their ``weight``."""
+    rows = x.movedim(-2, 0)  # so that one index moves the values of all samples
+    weight = weight.to(x.dtype) if x.is_floating_point() else weight
+    flat = rows.flatten(1)
+    out = flat.index_select(0, index[:, 0]) * weight[:, :1]
+    for k in range(1, weight.shape[1]):
+        out = torch.addcmul(out, flat.index_select(0, index[:, k]), weight[:, k : k + 1])
+    return out.view(len(index), *rows.shape[1:]).movedim(0, -2).contiguous()
+
+
 class VertexMap(torch.nn.Module):
     """A sparse matrix ``[M, N]`` that makes each new vertex a blend of a few old ones.
 
@@ -43,11 +54,7 @@ class VertexMap(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() < 2 or x.shape[-2] != self.shape[1]:
             raise ValueError(f"expected shape [..., {self.shape[1]}, C], got {list(x.shape)}")
-        weight = self.weight.to(x.dtype) if x.is_floating_point() else self.weight
-        out = x.index_select(-2, self.index[:, 0]) * weight[:, :1]
-        for k in range(1, weight.shape[1]):
-            out = torch.addcmul(out, x.index_select(-2, self.index[:, k]), weight[:, k : k + 1])
-        return out
+        return blend(x, self.index, self.weight)
 
     def __matmul__(self, x: Tensor) -> Tensor:
         return self(x)

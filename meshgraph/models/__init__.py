@@ -1,10 +1,20 @@
 """Whole networks. They take and return tensors, and handle no files or pixels."""
 
 from meshgraph.models.backbone import Backbone
+from meshgraph.models.deformer import DeFormer, PoseFrontEnd
 from meshgraph.models.lifter import Lifter
 from meshgraph.models.mlp import ResidualMLP
 from meshgraph.models.pose_machine import PoseMachine
 from meshgraph.models.semgcn import SemGCN
 from meshgraph.models.sgat import SGATNet
 
-__all__ = ["Backbone", "Lifter", "PoseMachine", "ResidualMLP", "SGATNet", "SemGCN"]
+__all__ = [
+    "Backbone",
+    "DeFormer",
+    "Lifter",
+    "PoseFrontEnd",
+    "PoseMachine",
+    "ResidualMLP",
+    "SGATNet",
+    "SemGCN",
+]

@@ -134,7 +134,8 @@ class PoseMachine(nn.Module):
         maps = functional.pixel_shuffle(run_layers(x, [self.head]), 2)
         return PoseMaps(maps[:, : len(self.skeleton)], maps[:, len(self.skeleton) :])
 
-    def _features(self, images: Tensor | list[Tensor], stages: int | None) -> list[Tensor]:
+    def features(self, images: Tensor | list[Tensor], stages: int | None = None) -> list[Tensor]:
+        """After each stage. ``images`` may be the backbone's maps of them."""
         if stages is not None and not 0 < stages <= len(self.stages):
             raise ValueError(f"stages must be from 1 to {len(self.stages)}, got {stages}")
         x = self._merge(self.backbone(images) if isinstance(images, Tensor) else images)
@@ -144,11 +145,11 @@ class PoseMachine(nn.Module):
         return features
 
     def every_stage(self, images: Tensor | list[Tensor]) -> list[PoseMaps]:
-        """For intermediate supervision. ``images`` may be the backbone's maps of them."""
-        return [self._read(x) for x in self._features(images, None)]
+        """For intermediate supervision."""
+        return [self._read(x) for x in self.features(images)]
 
     def forward(self, images: Tensor, stages: int | None = None) -> PoseMaps:
         """The maps after ``stages`` stages, by default all."""
-        logits, fields = self._read(self._features(images, stages)[-1])
+        logits, fields = self._read(self.features(images, stages)[-1])
         height, width = (int(-(-side // self.stride)) for side in images.shape[2:])
         return PoseMaps(logits[..., :height, :width], fields[..., :height, :width])

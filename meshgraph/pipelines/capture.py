@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from meshgraph.geometry.tracking import track_people
 from meshgraph.io import write_bvh
 from meshgraph.io.video import Video, write_video
-from meshgraph.pipelines.detect_files import detect_frames, rescaled
+from meshgraph.pipelines.detect_files import rescaled, track_video
 from meshgraph.pipelines.detection import Detect, detector
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, load_lifter
 from meshgraph.pipelines.media import watch
@@ -20,7 +19,7 @@ from meshgraph.pipelines.motion import check_settings, lift_track
 from meshgraph.pipelines.rotation_fitting import fit_animation
 from meshgraph.viz.figures import draw_people, side_by_side, solid_panel
 
-_SHORTEST, _MEMORY = 1.0, 2.0  # seconds for which a person must be seen, and is waited for
+_SHORTEST = 1.0  # seconds for which a person must be seen
 _PREVIEW_SIDE, _PANELS = 720, 2
 
 
@@ -39,17 +38,10 @@ class Take(NamedTuple):
 
 def _tracks(clip: Video, find: Detect) -> Iterator[tuple[int, np.ndarray]]:
     """Each person's first frame and keypoints ``[T, 17, 3]``, the most prominent first."""
-    found = [
-        rescaled(people, picture.size, clip.size)
-        for _, picture, people in detect_frames(clip, find)
-    ]
-    poses, frames = np.concatenate(found), np.repeat(np.arange(len(found)), [*map(len, found)])
-    if not len(poses):
-        return
-    people = track_people(poses.astype(float), frames, round(_MEMORY * clip.fps))
+    poses, frames, people, length = track_video(clip, find)
     liftable = (poses[:, load_lifter().limbs, 2] > 0).sum(1) >= FEWEST_LIMB_JOINTS
     for own in np.split(np.argsort(people, kind="stable"), np.bincount(people).cumsum()[:-1]):
-        if liftable[own].sum() >= min(_SHORTEST * clip.fps, len(found) / 2):
+        if liftable[own].sum() >= min(_SHORTEST * clip.fps, length / 2):
             track = np.zeros((np.ptp(frames[own]) + 1, *poses.shape[1:]), poses.dtype)
             track[frames[own] - frames[own[0]]] = poses[own]
             yield int(frames[own[0]]), track

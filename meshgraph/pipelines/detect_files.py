@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from meshgraph.geometry.tracking import track_people
 from meshgraph.io import images
 from meshgraph.io.openpose import write_openpose
 from meshgraph.io.video import Video, write_video
@@ -14,8 +15,10 @@ from meshgraph.pipelines.detection import Detect, detector
 from meshgraph.pipelines.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
 from meshgraph.viz.figures import draw_people
 
+_MEMORY = 2.0  # seconds for which a person who is out of sight is waited for
 
-def detect_frames(clip: Video, find: Detect) -> Iterator[tuple[int, Image.Image, np.ndarray]]:
+
+def _detect_frames(clip: Video, find: Detect) -> Iterator[tuple[int, Image.Image, np.ndarray]]:
     """Each frame's number, its picture, which may be shrunk, and the people in that picture."""
     for number, picture in watch(clip, max(FRAME_SIDE, 2 * find.keywords["size"]), "detecting"):
         yield number, picture, find(picture)
@@ -26,11 +29,25 @@ def rescaled(people: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]) -> 
     return people * np.array([new[0] / old[0], new[1] / old[1], 1], people.dtype)
 
 
+def track_video(clip: Video, find: Detect) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """All poses ``[D, 17, 3]``, each one's frame and person, and the number of frames."""
+    found = [
+        rescaled(people, shown.size, clip.size) for _, shown, people in _detect_frames(clip, find)
+    ]
+    poses, frames = np.concatenate(found), np.repeat(np.arange(len(found)), [*map(len, found)])
+    people = (
+        track_people(poses.astype(float), frames, round(_MEMORY * clip.fps))
+        if len(poses)
+        else frames
+    )
+    return poses, frames, people, len(found)
+
+
 def _video(path: Path, prefix: str, find: Detect) -> int:
     clip, counts = Video(path), []
 
     def overlays() -> Iterator[Image.Image]:
-        for number, picture, people in detect_frames(clip, find):
+        for number, picture, people in _detect_frames(clip, find):
             write_openpose(
                 f"{prefix}_{number:012}_keypoints.json", rescaled(people, picture.size, clip.size)
             )

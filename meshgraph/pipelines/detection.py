@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from meshgraph.geometry.crops import pixels
 from meshgraph.geometry.grouping import group_people
 from meshgraph.graphs import Skeleton
 from meshgraph.io.images import read_image
@@ -109,8 +110,7 @@ def _detect(
     cell = 2 * machine.stride  # whole cells, so that none is mostly padding
     scaled = (np.maximum((given * scale / cell).round(), 1) * cell).astype(int)
     picture = picture.resize(tuple(scaled), Image.Resampling.BILINEAR, reducing_gap=2)
-    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None]
-    maps = machine(pixels.to(machine.norm.weight.device), stages)
+    maps = machine(pixels(picture)[None].to(machine.norm.weight.device), stages)
     heatmaps, fields = (x[0].float().cpu().numpy() for x in (maps.heatmaps, maps.fields))
     people = group_people(heatmaps, fields, machine.limbs.numpy(), threshold)
     people[..., :2] *= machine.stride * given / scaled

@@ -9,7 +9,7 @@ import torch
 
 from meshgraph.graphs import Skeleton
 from meshgraph.io import read_keypoints, write_bvh
-from meshgraph.io.atomic import atomic_path
+from meshgraph.io.arrays import write_arrays
 from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.pipelines.motion import Motion, lift_track
 from meshgraph.pipelines.rotation_fitting import fit_animation
@@ -32,17 +32,16 @@ def _check_outputs(source: Path, outputs: Sequence[Path]) -> None:
 
 
 def _write_arrays(path: Path, motion: Motion, track: np.ndarray, layout: Skeleton) -> None:
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.savez(
-            file,
-            joints=motion.joints.astype("f4"),
-            world=motion.world.astype("f4"),
-            names=Skeleton.named("h36m17").names,
-            found=motion.found,
-            fps=motion.fps,
-            keypoints=track.astype("f4"),
-            keypoint_names=layout.names,
-        )
+    write_arrays(
+        path,
+        joints=motion.joints.astype("f4"),
+        world=motion.world.astype("f4"),
+        names=Skeleton.named("h36m17").names,
+        found=motion.found,
+        fps=motion.fps,
+        keypoints=track.astype("f4"),
+        keypoint_names=layout.names,
+    )
 
 
 def lift_files(

@@ -62,7 +62,7 @@ def for_each(media: dict[Path, str], work: Callable[[Path, str], int]) -> int:
     return total
 
 
-def watch(clip: video.Video, longest: int, doing: str) -> Iterator[tuple[int, Image.Image]]:
+def watch(clip: video.Video, longest: int | None, doing: str) -> Iterator[tuple[int, Image.Image]]:
     """Each frame with its number, under a progress bar."""
     return enumerate(
         tqdm(clip.frames(longest), doing, clip.length, leave=False, unit=" frames", disable=None)

@@ -75,9 +75,8 @@ class DetectionTask:
         """PCK and its complement, spurious people in a photo, and AP."""
         detections, counts = [], np.zeros(3)
         for photo in tqdm(photos, "detecting", leave=False, disable=None):
-            image = photo.image()
-            detections.append(detect(image, model, **self.options))
-            counts += count_photo(detections[-1], photo, image.height)
+            detections.append(detect(photo.path, model, **self.options))
+            counts += count_photo(detections[-1], photo)
         pck = float(counts[0] / max(counts[1], 1))
         scores = {"pck": pck, "missed": 1 - pck, "spurious": float(counts[2] / len(photos))}
         return scores | average_precision(detections, photos)

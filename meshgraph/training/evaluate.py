@@ -13,7 +13,10 @@ def evaluate(config: DictConfig) -> None:
     """Prints a checkpoint's scores on the test data, and writes them as JSON if asked to."""
     OmegaConf.to_container(config.data.test, resolve=True, throw_on_missing=True)
     task = instantiate(config.task)
-    model, data = task.load(config.checkpoint), instantiate(config.data.test).fixed()
+    model, data = (
+        task.load(config.checkpoint),
+        instantiate(config.data.test, _convert_="all").fixed(),
+    )
     if getattr(model, "encoding", None) == "frame" and config.data.test._target_.endswith(
         "MocapPoses"
     ):
@@ -21,7 +24,7 @@ def evaluate(config: DictConfig) -> None:
             "this model reads coordinates in an image's frame, which BVH files do not have"
         )
     scores = task.score(model, data)
-    print("\n".join(f"{name:<24}{value:9.3f}" for name, value in scores.items()))
+    print("\n".join(f"{name:<32}{value:9.3f}" for name, value in scores.items()))
     if config.report:
         if not config.report.endswith(".json"):
             raise ValueError(f"report must name a .json file, got {config.report}")

@@ -13,23 +13,17 @@ from meshgraph.geometry.grouping import person_scores
 from meshgraph.graphs.layouts import LIMB_JOINTS
 
 LIMBS = [COCO17.index(name) for name in LIMB_JOINTS]
-_REACH, _FEWEST_KEYPOINTS, _LEAST_HEIGHT = 0.1, 8, 1 / 3
-
-
-def counted(photo: Photo, height: int) -> np.ndarray:
-    """``[P]``: who has 8 or more keypoints, and is at least a third of the picture tall."""
-    tall = photo.boxes[:, 3] - photo.boxes[:, 1] >= _LEAST_HEIGHT * height
-    return tall & ((photo.keypoints[..., 2] > 0).sum(1) >= _FEWEST_KEYPOINTS)
+REACH = 0.1
 
 
 def hits(points: np.ndarray, keypoints: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """``[..., 17]``: which labelled keypoints are met within a tenth of the box's long side."""
-    reach = _REACH * (boxes[..., 2:] - boxes[..., :2]).max(-1, keepdims=True)
+    reach = REACH * (boxes[..., 2:] - boxes[..., :2]).max(-1, keepdims=True)
     near = np.linalg.norm(points[..., :2] - keypoints[..., :2], axis=-1) <= reach
     return near & (keypoints[..., 2] > 0)
 
 
-def count_photo(people: np.ndarray, photo: Photo, height: int) -> tuple[int, int, int]:
+def count_photo(people: np.ndarray, photo: Photo) -> tuple[int, int, int]:
     """The limb joints that are right, those that count, and the spurious people.
 
     Detections and annotations are paired one to one, for the most keypoints met. A detection with
@@ -45,7 +39,7 @@ def count_photo(people: np.ndarray, photo: Photo, height: int) -> tuple[int, int
     rows, columns = linear_sum_assignment(gain, maximize=True)
     explained = within[:, photo.crowds].any(1)
     explained[rows] |= gain[rows, columns] > 0
-    counts = counted(photo, height)
+    counts = photo.prominent()
     met = right[rows, columns][counts[columns]][:, LIMBS].sum()
     return int(met), int((photo.keypoints[counts][:, LIMBS, 2] > 0).sum()), int((~explained).sum())
 
@@ -61,7 +55,7 @@ def average_precision(
     results: list[dict[str, Any]] = []
     for index, (people, photo) in enumerate(zip(detections, photos, strict=True)):
         common = {"image_id": index, "category_id": 1}
-        for keypoints, box, area, crowd in zip(*photo[1:], strict=True):
+        for keypoints, box, area, crowd in zip(*photo[1:5], strict=True):
             labels.append(
                 common
                 | {"id": len(labels) + 1, "keypoints": keypoints.ravel().tolist(), "area": area}

@@ -48,3 +48,19 @@ def pck(errors: Tensor, threshold: float = 0.15) -> Tensor:
 def auc(errors: Tensor) -> Tensor:
     """The mean of :func:`pck` at 31 thresholds from 0 to 150 mm."""
     return torch.stack([pck(errors, 0.005 * step) for step in range(31)]).mean(0)
+
+
+def edge_error(predicted: Tensor, true: Tensor, edge_index: Tensor) -> Tensor:
+    """The mean error in the lengths of a mesh's edges, which shows spikes and shrunken limbs."""
+    lengths = [
+        (x.index_select(-2, edge_index[0]) - x.index_select(-2, edge_index[1])).norm(dim=-1)
+        for x in (predicted, true)
+    ]
+    return (lengths[0] - lengths[1]).abs().mean(-1)
+
+
+def mean_shape(meshes: Tensor) -> Tensor:
+    """The mean of ``[B, N, 3]`` after turning each onto the first, so that views do not cancel."""
+    centred = meshes - meshes.mean(1, keepdim=True)
+    turns = roma.rigid_vectors_registration(centred, centred[:1].expand_as(centred))
+    return (centred @ turns.mT).mean(0)

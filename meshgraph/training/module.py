@@ -82,7 +82,9 @@ class TrainingModule(lightning.LightningModule):
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer,
-            lambda step: rate_factor(step, self.config.steps, options.warmup, options.halve_every),
+            lambda step: rate_factor(
+                step, self.config.steps, options.warmup, options.halve_every, options.get("drop_at")
+            ),
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -67,7 +67,7 @@ def build_optimizer(
     if name not in ("adam", "muon"):
         raise ValueError(f"optimizer.name must be 'adam' or 'muon', got {name!r}")
     trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
-    trunk = [trained.pop(k) for k in list(trained) if trunk_lr and k.startswith("backbone.net.")]
+    trunk = [trained.pop(k) for k in list(trained) if trunk_lr and k.startswith("backbone.")]
     if name == "adam":
         optimizer = torch.optim.AdamW(trained.values(), lr, weight_decay=weight_decay, foreach=True)
     else:
@@ -82,7 +82,11 @@ def build_optimizer(
     return optimizer
 
 
-def rate_factor(step: int, steps: int, warmup: int, halve_every: int | None) -> float:
-    """A linear warm-up, and then either halving at intervals or a straight line down to 0."""
+def rate_factor(
+    step: int, steps: int, warmup: int, halve_every: int | None, drop_at: int | None = None
+) -> float:
+    """A linear warm-up; then halving at intervals, one drop to a tenth, or a straight line to 0."""
     decay = 0.5 ** (step // halve_every) if halve_every else 1 - step / steps
+    if drop_at:
+        decay = 0.1 if step >= drop_at else 1.0
     return min(1, (step + 1) / max(warmup, 1)) * decay

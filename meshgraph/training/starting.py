@@ -5,15 +5,18 @@ from typing import Any
 
 from torch import nn
 
-from meshgraph.models import PoseMachine
+from meshgraph.models import Backbone, PoseMachine
 from meshgraph.nn import factorize
-from meshgraph.trunks import Folder, load_trunk
+from meshgraph.trunks import Folder, load_pose_weights, load_trunk
 from meshgraph.weights import load_model
 
 
-def pretrained(net: Any, trunk: Folder = None) -> Any:
-    """``net``, with published weights in its backbone."""
-    load_trunk(net.backbone, trunk)
+def pretrained(net: Any, trunk: Folder = None, pose_weights: str | None = None) -> Any:
+    """``net``, with weights in its backbone: timm's published ones, or those in ``pose_weights``."""
+    if pose_weights is not None:
+        load_pose_weights(net.backbone, pose_weights)
+    elif isinstance(net.backbone, Backbone):
+        load_trunk(net.backbone, trunk)
     return net
 
 

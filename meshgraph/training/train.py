@@ -53,7 +53,11 @@ def train(config: DictConfig) -> None:
         data = CachedFeatures(
             data, model.backbone, cache.samples, cache.folder or folder / "features"
         )
-    validation = instantiate(config.data.validation).fixed() if config.data.validation else None
+    validation = (
+        instantiate(config.data.validation, _convert_="all").fixed()
+        if config.data.validation
+        else None
+    )
     trainer = lightning.Trainer(
         **settings["trainer"],
         max_steps=config.steps,

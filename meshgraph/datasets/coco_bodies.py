@@ -1,0 +1,41 @@
+"""COCO's people one at a time, with 2D labels only."""
+
+import os
+
+import numpy as np
+
+from meshgraph.datasets.bodies import Sample, by_name
+from meshgraph.datasets.coco import COCO17, read_coco
+from meshgraph.geometry.crops import Crop
+
+
+class CocoBodies:
+    """A source for :class:`~meshgraph.datasets.MixedBodies`.
+
+    Args:
+        images: With ``annotations`` and ``part``, as for :func:`~meshgraph.datasets.read_coco`.
+        fewest: The keypoints that a person needs.
+        least_height: Of their box, as a share of the photo's.
+    """
+
+    def __init__(
+        self,
+        images: str | os.PathLike[str],
+        annotations: str | os.PathLike[str] | None = None,
+        part: str = "all",
+        fewest: int = 8,
+        least_height: float = 0.0,
+    ) -> None:
+        self.people = [
+            (photo, person)
+            for photo in read_coco(images, annotations, part)
+            for person in np.flatnonzero(photo.prominent(fewest, least_height))
+        ]
+
+    def __len__(self) -> int:
+        return len(self.people)
+
+    def sample(self, index: int, random: np.random.Generator) -> Sample:
+        photo, person = self.people[index]
+        keypoints = by_name(photo.keypoints[person], COCO17.names)
+        return Sample(photo.image(), Crop.around(photo.boxes[person], 1), keypoints)

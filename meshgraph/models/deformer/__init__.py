@@ -1,0 +1,6 @@
+"""DeFormer, from "Deformable Mesh Transformer for 3D Human Mesh Recovery" (Yoshiyasu, CVPR 2023)."""
+
+from meshgraph.models.deformer.front_end import PoseFrontEnd
+from meshgraph.models.deformer.model import DeFormer, Meshes
+
+__all__ = ["DeFormer", "Meshes", "PoseFrontEnd"]

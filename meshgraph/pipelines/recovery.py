@@ -1,0 +1,115 @@
+"""From a picture to each person's mesh."""
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from meshgraph.geometry.cameras import Camera
+from meshgraph.geometry.crops import Crop, pixels
+from meshgraph.io.images import read_image
+from meshgraph.models import DeFormer
+from meshgraph.pipelines.detection import detect
+from meshgraph.trunks import Folder
+from meshgraph.weights import ASSETS, load_model
+
+MAX_PEOPLE = 1000
+_AT_ONCE = 4
+Recoverer = DeFormer | str | os.PathLike[str] | None
+
+
+class Person(NamedTuple):
+    """Metres in camera axes: x right, y down and z away, with 0 between the hips."""
+
+    vertices: np.ndarray
+    """``[N, 3]``, in the order of the model's body."""
+    faces: np.ndarray
+    """``[F, 3]``."""
+    joints: np.ndarray
+    """``[14, 3]`` in the layout ``lsp14``, or the model's own."""
+    keypoints: np.ndarray
+    """``[17, 2]``: ``coco17`` in the picture's pixels."""
+    camera: Camera
+    """``camera.project(vertices)`` gives the picture's pixels."""
+    box: np.ndarray
+    """x0, y0, x1, y1."""
+
+
+@functools.cache
+def _bundled(trunk: Folder) -> DeFormer:
+    return load_model(ASSETS / "deformer.safetensors", kind=DeFormer, trunk=trunk).requires_grad_(
+        False
+    )
+
+
+def load_recoverer(source: Recoverer = None, trunk: Folder = None) -> DeFormer:
+    """The bundled DeFormer, or that of a checkpoint."""
+    if source is None or isinstance(source, DeFormer):
+        return _bundled(trunk) if source is None else source
+    return load_model(source, kind=DeFormer, trunk=trunk)
+
+
+def boxes_around(people: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, inside a picture of ``size``."""
+    points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
+    low, high = np.fmin.reduce(points, 1), np.fmax.reduce(points, 1)
+    margin = (high - low).max(1, keepdims=True) * 0.1
+    return np.concatenate([(low - margin).clip(0, size), (high + margin).clip(0, size)], 1)
+
+
+def _checked(boxes: Any, size: tuple[int, int]) -> np.ndarray:
+    rows = np.array(
+        boxes.detach().cpu().numpy() if isinstance(boxes, torch.Tensor) else boxes, float, ndmin=2
+    )
+    if rows.size == 0:
+        return rows.reshape(0, 4)
+    if rows.shape[1:] != (4,) or len(rows) > MAX_PEOPLE:
+        raise ValueError(
+            f"boxes must have shape [people, 4] for up to {MAX_PEOPLE:,} people, got {list(rows.shape)}"
+        )
+    for box in rows:
+        if not (
+            np.isfinite(box).all() and (box[2:] > box[:2]).all() and (box[2:] - box[:2]).max() > 1
+        ):
+            raise ValueError(
+                f"a box is (x0, y0, x1, y1) in pixels, with x0 < x1 and y0 < y1; got {box.tolist()}"
+            )
+        if (box[2:] <= 0).any() or (box[:2] >= size).any():
+            raise ValueError(
+                f"the box {box.tolist()} lies outside the picture of {size[0]} x {size[1]}"
+            )
+    return rows
+
+
+@torch.no_grad()
+def recover(
+    image: Any, boxes: Any = None, model: Recoverer = None, trunk: Folder = None
+) -> list[Person]:
+    """Estimates the mesh of each person in a picture. Everyone is taken to be of ordinary size.
+
+    Args:
+        image: As for :func:`meshgraph.detect`.
+        boxes: ``(x0, y0, x1, y1)`` in pixels around each person; by default from ``detect``.
+        model: A DeFormer or its checkpoint, in place of the bundled one.
+        trunk: A folder with the frozen trunk's ``model.safetensors``, to use without a download.
+    """
+    picture, net = read_image(image), load_recoverer(model, trunk)
+    if net.training:
+        raise ValueError("the model is in training mode; call model.eval() first")
+    if boxes is None:
+        boxes = boxes_around(detect(picture, trunk=trunk), picture.size)
+    else:
+        boxes = _checked(boxes, picture.size)
+    people, faces = [], net.template.faces.long().cpu().numpy()
+    for start in range(0, len(boxes), _AT_ONCE):
+        crops = [Crop.around(box, net.margin) for box in boxes[start : start + _AT_ONCE]]
+        views = torch.stack([pixels(crop.cut(picture, net.size)) for crop in crops])
+        columns = (x.cpu().numpy() for x in net(views.to(net.template.nodes.device))[:5])
+        for box, crop, vertices, joints, keypoints, scale, origin in zip(
+            boxes[start:], crops, *columns, strict=False
+        ):
+            camera = Camera(float(crop.side / scale), crop.outside(origin[:2]))
+            people.append(Person(vertices, faces, joints, crop.outside(keypoints), camera, box))
+    return people
