@@ -5,12 +5,33 @@ import torch
 
 def dense_attention(q, k, v, edge_index, scale=None, bias=None, dropped=None):
     """Attention with a targets x edges matrix of scores. Returns the result and the weights."""
-    source, target = edge_index.long()
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    scores = torch.einsum("...thc,...ehc->...hte", q, k[..., source, :, :]) * scale
+    scores = torch.einsum("...thc,...ehc->...hte", q, k[..., edge_index[0].long(), :, :]) * scale
     if bias is not None:
         scores = scores + bias.mT.unsqueeze(-2)
-    allowed = (target == torch.arange(q.shape[-3]).unsqueeze(1)) & (scores > -torch.inf)
+    return _weigh(scores, v, edge_index, dropped)
+
+
+def dense_additive(q, v, edge_index, vectors, slope, term, dropped=None):
+    """GAT for two vectors and GATv2 for one, with every target scored against every edge."""
+    k = v[..., edge_index[0], :, :]
+
+    def rectify(x):
+        return x.clamp(min=0) + slope * x.clamp(max=0)
+
+    if len(vectors) == 2:
+        asking = torch.einsum("...thc,hc->...ht", q, vectors[0]).unsqueeze(-1)
+        asked = torch.einsum("...ehc,hc->...he", k, vectors[1]) + (0 if term is None else term.mT)
+        scores = rectify(asking + asked.unsqueeze(-2))
+    else:
+        pairs = q.unsqueeze(-3) + (k if term is None else k + term).unsqueeze(-4)
+        scores = torch.einsum("...tehc,hc->...hte", rectify(pairs), vectors[0])
+    return _weigh(scores, v, edge_index, dropped)
+
+
+def _weigh(scores, v, edge_index, dropped):
+    source, target = edge_index.long()
+    allowed = (target == torch.arange(scores.shape[-2]).unsqueeze(1)) & (scores > -torch.inf)
     weights = scores.masked_fill(~allowed, -1e300).softmax(-1) * allowed
     used = weights if dropped is None else weights * dropped.mT.unsqueeze(-2)
     return torch.einsum("...hte,...ehc->...thc", used, v[..., source, :, :]), weights.sum(-2).mT

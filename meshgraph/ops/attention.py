@@ -1,7 +1,7 @@
 """The front of sparse attention: checks, batching and the choice of backend."""
 
 import math
-from typing import Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from meshgraph.ops.edge_attention import edge_attention
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern, check_edge_index, find_pattern, own_edges
 from meshgraph.ops.plain import attention as plain
+from meshgraph.ops.scores import DOT, GAT
 
 _BACKENDS = ("torch", "cpu", "triton", "block")
 
@@ -65,17 +66,24 @@ def _batch_shape(*tensors: Tensor) -> torch.Size:
         raise ValueError(f"the batch dimensions of q, k and v do not broadcast: {found}") from None
 
 
-def _expand_bias(bias: Tensor, q: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if not bias.is_floating_point():
-        raise TypeError(f"bias is added to the scores and must be floating-point, got {bias.dtype}")
-    if bias.device != q.device:
-        raise ValueError(f"bias is on {bias.device}, but q is on {q.device}")
-    pairs = zip(reversed(bias.shape), reversed(shape), strict=False)
-    if not 2 <= bias.dim() <= len(shape) or any(a != 1 and a != b for a, b in pairs):
-        raise ValueError(
-            f"bias must broadcast to [..., E, H] = {list(shape)}, got shape {list(bias.shape)}"
+def _checked(
+    name: str, term: Tensor, q: Tensor, shape: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
+    """A term of the scores, broadcast to ``shape``."""
+    if not term.is_floating_point():
+        raise TypeError(
+            f"{name} is added to the scores and must be floating-point, got {term.dtype}"
         )
-    return bias.to(accumulator_dtype(q.dtype)).expand(shape)
+    if term.device != q.device:
+        raise ValueError(f"{name} is on {term.device}, but q is on {q.device}")
+    pairs = zip(reversed(term.shape), reversed(shape), strict=False)
+    if not 2 <= term.dim() <= len(shape) or any(a != 1 and a != b for a, b in pairs):
+        axes = "[..., E, H] = " if name == "bias" else ""
+        raise ValueError(
+            f"{name} must broadcast to {axes}{list(shape)}, got shape {list(term.shape)}"
+        )
+    term = term.to(dtype)
+    return term if term.shape == shape else term.expand(shape)
 
 
 class Attention(NamedTuple):
@@ -160,40 +168,74 @@ def sparse_attention(
         >>> sparse_attention(q, k, v, torch.tensor([[0, 1, 2], [2, 2, 0]])).flatten()
         tensor([8., 0., 3.])
     """
+    if isinstance(scale, Tensor):  # a learned temperature keeps its gradient
+        q, scale = q * scale.to(q.dtype), 1.0
+    return attend(q, k, v, pattern, scale, bias, dropout_p, backend, return_weights)
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    pattern: AttentionPattern | Tensor,
+    factor: float | None,
+    bias: Tensor | None,
+    dropout_p: float,
+    backend: str,
+    return_weights: bool,
+    score: int = DOT,
+    vectors: Tensor | None = None,
+    features: Tensor | None = None,
+) -> Any:
+    """:func:`sparse_attention` with any of :mod:`meshgraph.ops.scores`.
+
+    Args:
+        vectors: ``[2, H, C]`` for ``GAT``, and ``[1, H, C]`` for ``GAT_V2``. Both need ``k is v``.
+        features: For ``GAT_V2``; broadcasts to ``[..., E, H, C]``.
+    """
+    shared = score != DOT and q is v
     if (low := autocast_dtype(q)) and all(x.is_floating_point() for x in (q, k, v)):
         q, k, v = q.to(low), k.to(low), v.to(low)
     _check_features(q, k, v)
     edge_index = _edges(pattern, q, k)
-    backend = choose_backend(backend, _BACKENDS, q)
+    backend = choose_backend(backend, _BACKENDS if score == DOT else _BACKENDS[:3], q)
     *batch, _, heads, channels = q.shape
     if k.shape != v.shape or k.shape[:-3] != q.shape[:-3]:
         batch = list(_batch_shape(q, k, v))
         q, k, v = (x.expand(*batch, -1, -1, -1) for x in (q, k, v))
     per_edge = (*batch, edge_index.shape[1], heads)
     if bias is not None:
-        bias = _expand_bias(bias, q, per_edge)
-    if isinstance(scale, Tensor):  # a learned temperature keeps its gradient
-        q, scale = q * scale.to(q.dtype), 1.0
-    scale = 1 / math.sqrt(channels) if scale is None else float(scale)
+        bias = _checked("bias", bias, q, per_edge, accumulator_dtype(q.dtype))
+    if vectors is not None:
+        shape = (2 if score == GAT else 1, heads, channels)
+        vectors = _checked("vectors", vectors, q, shape, accumulator_dtype(q.dtype))
+    if features is not None:
+        features = _checked("features", features, q, (*per_edge, channels), q.dtype)
+    factor = 1 / math.sqrt(channels) if factor is None else float(factor)
     keep, keep_scale = keep_mask(q, per_edge, dropout_p)
 
     if backend == "torch":
-        out, weights = plain.sparse_attention(q, k, v, edge_index, bias, keep, scale, keep_scale)
+        out, weights = plain.sparse_attention(
+            q, k, v, edge_index, bias, keep, factor, keep_scale, vectors, features, score
+        )
     else:
-        tensors = [q, k, v, edge_index, bias, keep]
+        tensors = [q, k, v, edge_index, bias, keep, vectors, features]
         if len(batch) > 1:
             tensors = [
-                x if x is None or x is edge_index else x.flatten(0, len(batch) - 1) for x in tensors
+                x if x is None or x is edge_index or x is vectors else x.flatten(0, len(batch) - 1)
+                for x in tensors
             ]
         store = return_weights or needs_grad(tensors)
         if backend != "block":
-            out, weights = edge_attention(*tensors, scale, keep_scale, store, backend)
+            out, weights = edge_attention(
+                *tensors, factor, keep_scale, score, shared, store, backend
+            )
         elif return_weights:
             raise ValueError(
                 "backend 'block' cannot serve this call: it gives no attention weights"
             )
         else:
-            out, weights = block_attention(*tensors, scale, keep_scale)
+            out, weights = block_attention(*tensors[:6], factor, keep_scale)
         if len(batch) > 1:
             out, weights = out.view(q.shape), weights.view(per_edge) if return_weights else weights
     if not return_weights:

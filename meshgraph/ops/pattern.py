@@ -34,6 +34,9 @@ def check_edge_range(edge_index: Tensor, num_sources: int, num_targets: int) -> 
     """Raises if an edge names a node that does not exist."""
     if edge_index.numel() == 0 or edge_index.is_meta:
         return
+    least, most = map(int, edge_index.aminmax())
+    if least >= 0 and most < min(num_sources, num_targets):
+        return
     for row, role, count in ((0, "source", num_sources), (1, "target", num_targets)):
         low, high = map(int, edge_index[row].aminmax())
         if low < 0 or high >= count:
@@ -73,6 +76,7 @@ class AttentionPattern:
             ).copy_(edge_index)
         check_edge_range(self._edge_index, self.num_sources, self.num_targets)
         self._copies: dict[torch.device, AttentionPattern] = {}
+        self._looped: dict[int, tuple[AttentionPattern, Tensor | None]] = {}
         _owners[id(self._edge_index.untyped_storage())] = self
 
     @property
@@ -98,6 +102,23 @@ class AttentionPattern:
     def by_source(self) -> Adjacency:
         """Each source's outgoing edges."""
         return Adjacency(self._edge_index[0], self._edge_index[1], self.num_sources)
+
+    def with_self_loops(self, count: int) -> tuple["AttentionPattern", Tensor | None]:
+        """The pattern without its self-loops, followed by one for each of the first ``count`` nodes;
+        and the numbers of the edges that were kept, or ``None`` for all. It is made once.
+        """
+        if count not in self._looped:
+            with torch.inference_mode(False):
+                edges, kept = self._edge_index, None
+                if not (differ := edges[0] != edges[1]).all():
+                    kept = differ.nonzero().flatten()
+                    edges = edges[:, kept]
+                edges = torch.cat([edges, torch.arange(count, device=self.device).expand(2, -1)], 1)
+            self._looped[count] = (
+                AttentionPattern(edges, (self.num_sources, self.num_targets)),
+                kept,
+            )
+        return self._looped[count]
 
     @cached_property
     def order(self) -> Tensor:

@@ -17,6 +17,8 @@ from meshgraph.nn import (
     BodySparseAttention,
     SemanticGraphAttention,
     SemanticGraphConv,
+    SparseGATConv,
+    SparseGATv2Conv,
     SparseTransformerConv,
 )
 from meshgraph.ops import AttentionPattern
@@ -32,6 +34,8 @@ LAYERS = {
     "transformer": lambda **options: SparseTransformerConv(
         8, 4, heads=2, root_weight=False, **options
     ),
+    "gat": lambda **options: SparseGATConv(8, 4, heads=2, add_self_loops=False, **options),
+    "gatv2": lambda **options: SparseGATv2Conv(8, 4, heads=2, add_self_loops=False, **options),
     "body": lambda **options: BodySparseAttention(8, heads=2, **options),
 }
 
@@ -108,7 +112,7 @@ def test_hooks_see_messages_and_change_nothing(layer, batch):
     assert seen
 
 
-@pytest.mark.parametrize("name", ["sgc", "transformer", "body"])
+@pytest.mark.parametrize("name", ["sgc", "transformer", "body", "gat", "gatv2"])
 @pytest.mark.parametrize("hooked", [False, True])
 def test_reversed_flow(name, hooked):
     forward = randomize(LAYERS[name]())

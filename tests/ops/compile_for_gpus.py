@@ -11,7 +11,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from meshgraph.ops import backends, deformable_attention, sparse_attention
+from meshgraph.ops.attention import attend
 from meshgraph.ops.gpu import attention, block_attention, deformable
+from meshgraph.ops.scores import GAT, GAT_V2
 
 
 def compile_launch(kernel, programs, like, *args, **constants):
@@ -54,6 +56,15 @@ def main():
         )
         result = sparse_attention(x, x, x, edges, backend="triton", return_weights=True, **options)
         (result.out.sum() + (result.weights.sum() if extras else 0)).backward()
+        for score, count in ((GAT, 2), (GAT_V2, 1)) if channels > 1 else ():
+            vectors = torch.zeros(count, heads, channels, requires_grad=True)
+            bias = options.get("bias") if score == GAT else None
+            features = x if extras and score == GAT_V2 else None
+            q = x + 1 if extras else x
+            out = attend(
+                q, x, x, edges, 0.2, bias, 0.1 * extras, "triton", False, score, vectors, features
+            )
+            out.sum().backward()
         sparse_attention(x, x, x, edges, backend="block", **options).sum().backward()
         torch.use_deterministic_algorithms(extras)
         maps = [x.new_zeros(batch, side, side, heads, channels) for side in (4, 1)]

@@ -33,19 +33,22 @@ def test_opcheck(backend, extras):
     keep = torch.rand(2, 30, 2, device=device) > 0.3 if extras else None
     opcheck(
         torch.ops.meshgraph.sparse_attention,
-        (q, k, v, edges, bias, keep, 0.5, 1.4, extras, backend),
+        (q, k, v, edges, bias, keep, None, None, 0.5, 1.4, 0, False, extras, backend),
     )
     args = (
         q.detach(),
         k.detach(),
         v.detach(),
         edges,
-        torch.rand(2, 30, 2, device=device),
+        None,
         keep,
+        None,
+        None,
+        torch.rand(2, 30, 2, device=device),
         q.detach(),
         None,
     )
-    opcheck(torch.ops.meshgraph.sparse_attention_backward, (*args, 0.5, 1.4, backend))
+    opcheck(torch.ops.meshgraph.sparse_attention_backward, (*args, 0.5, 1.4, 0, False, backend))
 
 
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)

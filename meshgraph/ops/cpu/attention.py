@@ -2,18 +2,21 @@
 
 A task is a tile of consecutive nodes in one sample. Heads are taken in groups that fill about half
 of the registers, so a node's query or running sum stays there while its neighbours stream past.
+The score is a constant of each compiled kernel, so the branches on it cost nothing.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
+from numba import types
 from torch import Tensor
 
 from meshgraph.ops.cpu.array import Array, block_shape, full, prefetch, reblock
-from meshgraph.ops.cpu.kernel import Kernel, thread_count
+from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.cpu.vector import (
     REGISTER_BITS,
     REGISTER_COUNT,
@@ -24,14 +27,28 @@ from meshgraph.ops.cpu.vector import (
 )
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.scores import DOT, GAT, GAT_V2
 
 Index: TypeAlias = Any
 Nodes: TypeAlias = Any  # [B, N, H, C]; an item is a group of heads
 Edges: TypeAlias = Any  # [B, E, H]; an item has one number for each head of a group
 Mask: TypeAlias = Any  # the same, of booleans
+Vectors: TypeAlias = Any  # like Nodes, but never of half precision
+Score: TypeAlias = Any
 
 _EXP_RUN = 32  # scores exponentiated at once, whatever edge or head they belong to
 _CACHED_BYTES = 8 << 20  # of one input, for all of them to stay in a typical last-level cache
+
+
+@inline
+def _rectify(x: Any, slope: float) -> Any:
+    return where_above(x, 0, x, x * slope)
+
+
+@inline
+def _sums(q: Any, k: Any, features: Nodes, at: tuple[int, int, int]) -> Any:
+    """What GATv2 rectifies."""
+    return q + k + features[at] if features else q + k
 
 
 def _forward(
@@ -42,6 +59,8 @@ def _forward(
     value: Nodes,
     bias: Edges,
     keep: Mask,
+    vectors: Vectors,
+    features: Nodes,
     out: Nodes,
     weights: Edges,
     scores: Edges,
@@ -52,8 +71,9 @@ def _forward(
     num_tiles: int,
     ahead: int,
     heads: int,
-    scale: float,
+    factor: float,
     keep_scale: float,
+    kind: Score,
     lowest: float,
 ) -> None:
     b, tile = divmod(task, num_tiles)
@@ -66,14 +86,23 @@ def _forward(
             if ahead:
                 prefetch(query, (b, i + ahead // 8, h))
             q = query[b, i, h]
+            own = row_sums(q * vectors[0, 0, h]) if kind == GAT else full(scores, 0)
+            probe = q if kind == DOT else vectors[0, 1 if kind == GAT else 0, h]
             top = full(scores, lowest)  # finite, so that a row of -inf gives zeros and not NaN
             begin, end = ptr[i], ptr[i + 1]
             for e in range(begin, end):
                 if ahead:
                     prefetch(key, (b, source[min(e + ahead, final)], h))
-                score = row_sums(q * key[b, source[e], h]) * scale
+                k = key[b, source[e], h]
+                if kind == GAT_V2:
+                    k = _rectify(_sums(q, k, features, (b, edge[e], h)), factor)
+                score = row_sums(probe * k)
+                if kind == DOT:
+                    score *= factor
                 if bias:
                     score += bias[b, edge[e], h]
+                if kind == GAT:
+                    score = _rectify(score + own, factor)
                 scores[thread, e - start] = score
                 top = where_above(score, top, score, top)
             for e in range(begin - start, end - start):
@@ -100,21 +129,23 @@ def _forward(
                     weights[b, edge[e], h] = scores[thread, e - start] * share
 
 
-def _backward(
+def _over_targets(
     task: int,
     thread: int,
-    over_sources: int,
     query: Nodes,
     key: Nodes,
     value: Nodes,
-    weights: Edges,
+    bias: Edges,
     keep: Mask,
+    vectors: Vectors,
+    features: Nodes,
+    weights: Edges,
     grad_out: Nodes,
     grad_weights: Edges,
     grad_query: Nodes,
-    grad_key: Nodes,
-    grad_value: Nodes,
     grad_scores: Edges,
+    grad_features: Nodes,
+    partial: Vectors,
     ptr: Index,
     other: Index,
     edge: Index,
@@ -122,141 +153,238 @@ def _backward(
     num_tiles: int,
     ahead: int,
     heads: int,
-    scale: float,
+    factor: float,
     keep_scale: float,
+    kind: Score,
 ) -> None:
-    """Runs over targets and then over sources, so that no two tasks add to one row."""
+    """The gradients of scores, queries and features, and this task's part of the first vector's."""
     b, tile = divmod(task, num_tiles)
     final = ptr[tiles[num_tiles]] - 1
     for h in range(0, heads, block_shape(query)[0]):
+        learned = full(query, 0)
         for i in range(tiles[tile], tiles[tile + 1]):
             begin, end = ptr[i], ptr[i + 1]
-            total = full(query, 0)
-            if over_sources:
+            if ahead:
+                prefetch(grad_out, (b, i + ahead // 8, h))
+                prefetch(grad_query, (b, i + ahead // 8, h))
+            incoming, mean = grad_out[b, i, h], full(weights, 0)
+            for e in range(begin, end):
                 if ahead:
-                    prefetch(grad_key, (b, i + ahead // 8, h))
-                    prefetch(grad_value, (b, i + ahead // 8, h))
-                for e in range(begin, end):
-                    if ahead:
-                        soon = min(e + ahead, final)
-                        prefetch(grad_scores, (b, edge[soon], h))
-                        prefetch(query, (b, other[soon], h))
-                    total += weigh(grad_scores[b, edge[e], h], query[b, other[e], h])
-                grad_key[b, i, h] = total * scale
-                total = full(query, 0)
-                for e in range(begin, end):
-                    if ahead:
-                        soon = min(e + ahead, final)
-                        prefetch(weights, (b, edge[soon], h))
-                        prefetch(grad_out, (b, other[soon], h))
-                    weight = weights[b, edge[e], h]
-                    if keep:
-                        weight *= keep[b, edge[e], h] * keep_scale
-                    total += weigh(weight, grad_out[b, other[e], h])
-                grad_value[b, i, h] = total
-            else:
-                if ahead:
-                    prefetch(grad_out, (b, i + ahead // 8, h))
-                    prefetch(grad_query, (b, i + ahead // 8, h))
-                incoming, mean = grad_out[b, i, h], full(weights, 0)
-                for e in range(begin, end):
-                    if ahead:
-                        soon = min(e + ahead, final)
-                        prefetch(weights, (b, edge[soon], h))
-                        prefetch(grad_scores, (b, edge[soon], h))
-                        prefetch(value, (b, other[soon], h))
+                    soon = min(e + ahead, final)
+                    prefetch(weights, (b, edge[soon], h))
+                    prefetch(grad_scores, (b, edge[soon], h))
+                    prefetch(value, (b, other[soon], h))
+                    if kind == DOT:
                         prefetch(key, (b, other[soon], h))
-                    at = (b, edge[e], h)
-                    slope = row_sums(incoming * value[b, other[e], h])
-                    if keep:
-                        slope *= keep[at] * keep_scale
-                    if grad_weights:
-                        slope += grad_weights[at]
-                    grad_scores[at] = slope
-                    mean += weights[at] * slope
-                for e in range(begin, end):
-                    at = (b, edge[e], h)
-                    slope = weights[at] * (grad_scores[at] - mean)
-                    grad_scores[at] = slope
-                    total += weigh(slope, key[b, other[e], h])
-                grad_query[b, i, h] = total * scale
+                at = (b, edge[e], h)
+                slope = row_sums(incoming * value[b, other[e], h])
+                if keep:
+                    slope *= keep[at] * keep_scale
+                if grad_weights:
+                    slope += grad_weights[at]
+                grad_scores[at] = slope
+                mean += weights[at] * slope
+            q, total, slopes = query[b, i, h], full(query, 0), full(weights, 0)
+            own = row_sums(q * vectors[0, 0, h]) if kind == GAT else slopes
+            for e in range(begin, end):
+                at, k = (b, edge[e], h), key[b, other[e], h]
+                slope = weights[at] * (grad_scores[at] - mean)
+                if kind == DOT:
+                    total += weigh(slope, k)
+                elif kind == GAT:
+                    score = row_sums(vectors[0, 1, h] * k)
+                    score = (score + bias[at] if bias else score) + own
+                    slope = where_above(score, 0, slope, slope * factor)
+                    slopes += slope
+                else:
+                    sums = _sums(q, k, features, at)
+                    through = weigh(slope, where_above(sums, 0, 1, factor))
+                    total, learned = total + through, learned + through * sums
+                    if features:
+                        grad_features[at] = through * vectors[0, 0, h]
+                grad_scores[at] = slope
+            if kind == DOT:
+                grad_query[b, i, h] = total * factor
+            elif kind == GAT:
+                grad_query[b, i, h] = weigh(slopes, vectors[0, 0, h])
+                learned += weigh(slopes, q)
+            else:
+                grad_query[b, i, h] = total * vectors[0, 0, h]
+        if kind != DOT:
+            partial[0, task, h] = learned
+
+
+def _over_sources(
+    task: int,
+    thread: int,
+    query: Nodes,
+    key: Nodes,
+    keep: Mask,
+    vectors: Vectors,
+    features: Nodes,
+    weights: Edges,
+    grad_out: Nodes,
+    grad_scores: Edges,
+    grad_key: Nodes,
+    grad_value: Nodes,
+    partial: Vectors,
+    shared: int,
+    ptr: Index,
+    other: Index,
+    edge: Index,
+    tiles: Index,
+    num_tiles: int,
+    ahead: int,
+    heads: int,
+    factor: float,
+    keep_scale: float,
+    kind: Score,
+) -> None:
+    """The gradients of keys and values, and this task's part of the second vector's."""
+    b, tile = divmod(task, num_tiles)
+    final = ptr[tiles[num_tiles]] - 1
+    for h in range(0, heads, block_shape(query)[0]):
+        learned = full(query, 0)
+        for j in range(tiles[tile], tiles[tile + 1]):
+            begin, end = ptr[j], ptr[j + 1]
+            if ahead:
+                prefetch(grad_value, (b, j + ahead // 8, h))
+                if kind == DOT:
+                    prefetch(grad_key, (b, j + ahead // 8, h))
+            k, total, slopes = key[b, j, h], full(query, 0), full(weights, 0)
+            for e in range(begin, end):
+                if ahead:
+                    soon = min(e + ahead, final)
+                    prefetch(grad_scores, (b, edge[soon], h))
+                    if kind != GAT:
+                        prefetch(query, (b, other[soon], h))
+                at = (b, edge[e], h)
+                if kind == DOT:
+                    total += weigh(grad_scores[at], query[b, other[e], h])
+                elif kind == GAT:
+                    slopes += grad_scores[at]
+                else:
+                    sums = _sums(query[b, other[e], h], k, features, at)
+                    total += weigh(grad_scores[at], where_above(sums, 0, 1, factor))
+            if kind == DOT:
+                grad_key[b, j, h], total = total * factor, full(query, 0)
+            elif kind == GAT:
+                total, learned = weigh(slopes, vectors[0, 1, h]), learned + weigh(slopes, k)
+            else:
+                total *= vectors[0, 0, h]
+            if kind != DOT and shared:
+                total += grad_value[b, j, h]
+            for e in range(begin, end):
+                if ahead:
+                    soon = min(e + ahead, final)
+                    prefetch(weights, (b, edge[soon], h))
+                    prefetch(grad_out, (b, other[soon], h))
+                weight = weights[b, edge[e], h]
+                if keep:
+                    weight *= keep[b, edge[e], h] * keep_scale
+                total += weigh(weight, grad_out[b, other[e], h])
+            grad_value[b, j, h] = total
+        if kind == GAT:
+            partial[0, task, h] = learned
 
 
 @functools.cache
-def head_group(dtype: torch.dtype, heads: int, channels: int) -> int:
-    """The most heads that divide ``heads`` and fit in half of the registers."""
+def head_group(dtype: torch.dtype, heads: int, channels: int, score: int = DOT) -> int:
+    """The most heads that divide ``heads`` and fit in half of the registers, or for the scores
+    that hold more, a quarter.
+    """
     lanes = REGISTER_BITS // 8 // accumulator_dtype(dtype).itemsize
-    most = min(lanes, REGISTER_COUNT // 2 // -(-channels // lanes))
+    most = min(lanes, REGISTER_COUNT // (2 if score == DOT else 4) // -(-channels // lanes))
     return max((group for group in range(1, most + 1) if heads % group == 0), default=1)
 
 
 @functools.cache
-def _kernel(function: Any, dtype: torch.dtype, group: int, channels: int) -> Kernel:
+def _kernel(function: Any, dtype: torch.dtype, group: int, channels: int, score: int) -> Kernel:
     real = accumulator_dtype(dtype)
     return Kernel(
         function,
         Nodes=Array(dtype, 4, (group, channels)),
+        Vectors=Array(real, 4, (group, channels)),
         Edges=Array(real, 3, (1, group)),
         Mask=Array(torch.bool, 3, (1, group), real=real),
+        Score=types.IntegerLiteral(score),
     )
 
 
 def _look_ahead(key: Tensor, edges: int) -> int:
-    """How many edges ahead to prefetch.
-
-    It nearly halves the time from memory, but slows the cache.
-    """
+    """How many edges ahead to prefetch. It nearly halves the time from memory, but slows the cache."""
     return edges if key.nbytes > _CACHED_BYTES else 0
 
 
 def forward(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    inputs: Sequence[Any],
     pattern: AttentionPattern,
-    bias: Tensor | None,
-    keep: Tensor | None,
-    scale: float,
+    factor: float,
     keep_scale: float,
+    score: int,
     out: Tensor,
     weights: Tensor | None,
 ) -> None:
-    """Fills ``out`` and, if given, ``weights``."""
-    *batch, _, heads, channels = query.shape
-    samples, dtype, rows = batch[0] if batch else 1, query.dtype, pattern.by_target
-    real, group = accumulator_dtype(dtype), head_group(dtype, heads, channels)
+    """Fills ``out`` and, if given, ``weights``.
+
+    Args:
+        inputs: The query, key, value, bias, dropout mask, vectors and features.
+    """
+    *batch, _, heads, channels = out.shape
+    samples, dtype, rows = batch[0] if batch else 1, out.dtype, pattern.by_target
+    real, group = accumulator_dtype(dtype), head_group(dtype, heads, channels, score)
     threads = thread_count(2 * samples * pattern.size * heads * channels)
-    scores = query.new_empty((threads, rows.largest_tile + _EXP_RUN, group), dtype=real)
-    _kernel(_forward, dtype, group, channels)(
-        samples * rows.num_tiles, threads,
-        query, key, value, bias, keep, out, weights, scores,
+    scores = out.new_empty((threads, rows.largest_tile + _EXP_RUN, group), dtype=real)
+    _kernel(_forward, dtype, group, channels, score)(
+        samples * rows.num_tiles, threads, *inputs, out, weights, scores,
         rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-        _look_ahead(key, 128), heads, scale, keep_scale, torch.finfo(real).min,
+        _look_ahead(inputs[1], 128), heads, factor, keep_scale, score, torch.finfo(real).min,
     )  # fmt: skip
 
 
 def backward(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    inputs: Sequence[Any],
     pattern: AttentionPattern,
-    weights: Tensor,
-    keep: Tensor | None,
-    scale: float,
+    factor: float,
     keep_scale: float,
-    grad_out: Tensor,
-    grad_weights: Tensor | None,
-    grads: tuple[Tensor, ...],
+    score: int,
+    shared: bool,
+    results: Sequence[Any],
+    grads: Sequence[Tensor],
 ) -> None:
-    """Fills ``grads``: those of the query, the key, the value and the scores."""
+    """Runs over targets and then over sources, so that no two tasks add to one row.
+
+    Args:
+        results: The weights, and the gradients of the output and of the weights.
+        grads: To fill: those of the query, key, value, scores, vectors and features.
+    """
+    query, key, _, _, keep, vectors, features = inputs
+    grad_query, grad_key, grad_value, grad_scores, grad_vectors, grad_features = grads
     *batch, _, heads, channels = query.shape
-    samples = batch[0] if batch else 1
-    kernel = _kernel(_backward, query.dtype, head_group(query.dtype, heads, channels), channels)
+    samples, group = batch[0] if batch else 1, head_group(query.dtype, heads, channels, score)
     threads = thread_count(2 * samples * pattern.size * heads * channels)
-    for over_sources, rows in enumerate((pattern.by_target, pattern.by_source)):
-        kernel(
-            samples * rows.num_tiles, threads, over_sources,
-            query, key, value, weights, keep, grad_out, grad_weights, *grads,
-            rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-            _look_ahead(key, 64), heads, scale, keep_scale,
+    for side, rows in enumerate((pattern.by_target, pattern.by_source)):
+        tasks, learns = samples * rows.num_tiles, score != DOT and side < len(vectors)
+        partial = vectors.new_empty(tasks, heads, channels) if learns else None
+        if side == 0:
+            args = (*inputs, *results, grad_query, grad_scores, grad_features, partial)
+        else:
+            args = (
+                query,
+                key,
+                keep,
+                vectors,
+                features,
+                *results[:2],
+                grad_scores,
+                grad_key,
+                grad_value,
+                partial,
+                shared,
+            )
+        _kernel(_over_sources if side else _over_targets, query.dtype, group, channels, score)(
+            tasks, threads, *args, rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
+            _look_ahead(key, 64), heads, factor, keep_scale, score,
         )  # fmt: skip
+        if partial is not None:
+            torch.sum(partial, 0, out=grad_vectors[side])

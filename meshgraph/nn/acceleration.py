@@ -1,0 +1,68 @@
+"""Swaps PyG's attention layers for their fused namesakes."""
+
+import copy
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
+
+from meshgraph.nn.sparse_gat_conv import SparseGATConv
+from meshgraph.nn.sparse_gatv2_conv import SparseGATv2Conv
+from meshgraph.nn.sparse_transformer_conv import SparseTransformerConv
+
+Model = TypeVar("Model", bound=nn.Module)
+_FUSED = {
+    TransformerConv: SparseTransformerConv,
+    GATConv: SparseGATConv,
+    GATv2Conv: SparseGATv2Conv,
+}
+_INSPECTED = ("inspector", "_user_args", "_fused_user_args", "_edge_user_args")
+
+
+def _fuse(layer: Any) -> None:
+    """Changes the class alone, so that parameters, hooks and options stay what they are."""
+    explain, layer.explain = layer.explain, None
+    fresh = _FUSED[type(layer)](1, 1)
+    layer.__class__ = type(fresh)
+    for name in _INSPECTED:  # what PyG read from the old class's message functions
+        setattr(layer, name, getattr(fresh, name))
+    vars(layer).pop("propagate", None)
+    layer.explain = explain
+
+
+def accelerate(model: Model, verbose: bool = True) -> Model:
+    """A copy of ``model`` in which every ``TransformerConv``, ``GATConv`` and ``GATv2Conv`` is fused.
+
+    Results are the same up to rounding, and state dicts load both ways. Dropout draws other random
+    numbers. The copy has parameters of its own, so build the optimiser afterwards. A subclass of
+    those layers may compute anything, and is left alone.
+
+    Args:
+        verbose: Whether to print which layers were swapped, and which were left.
+
+    Example:
+        >>> from torch_geometric.nn import GAT
+        >>> model = accelerate(GAT(8, 16, num_layers=2, heads=4))
+        Fused 2 layers: convs.0 (GATConv), convs.1 (GATConv)
+    """
+    swapped, left = [], []
+    with torch.random.fork_rng(devices=[]):  # building and copying PyG's layers draws numbers
+        result = copy.deepcopy(model)
+        for name, layer in result.named_modules():
+            label = f"{name or 'the model'} ({type(layer).__name__})"
+            if type(layer) in _FUSED and "forward" not in vars(layer):
+                _fuse(layer)
+                swapped.append(label)
+            elif isinstance(layer, tuple(_FUSED)) and type(layer) not in _FUSED.values():
+                left.append(label)
+    if verbose:
+        count = f"{len(swapped)} layer{'s' * (len(swapped) != 1)}"
+        print(
+            f"Fused {count}: {', '.join(swapped)}"
+            if swapped
+            else "Found no attention layer to fuse"
+        )
+        if left:
+            print(f"Left as they are, since they have code of their own: {', '.join(left)}")
+    return result
