@@ -1,21 +1,15 @@
-"""Runs benchmark suites, and writes their raw results with the hardware and the versions."""
+"""Runs benchmark suites."""
 
 import argparse
-import json
-import platform
-import re
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
-from tqdm import tqdm
 
-from benchmarks import attention, deformable, layers, lifting
+from benchmarks import attention, deformable, deformer, gat, layers, lifting, pictures, pose, survey
 from benchmarks.harness import measure
-from benchmarks.report import RESULTS, table
+from benchmarks.report import RESULTS
+from benchmarks.running import record
 from benchmarks.startup import startup_rows
-from meshgraph.io.atomic import atomic_path
 
 SUITES = {
     "attention": attention.body_cases,
@@ -24,26 +18,21 @@ SUITES = {
     "transformer": layers.transformer_cases,
     "sgat": layers.sgat_cases,
     "lifting": lifting.lift_cases,
+    "gat": gat.model_cases,
+    "density": attention.density_cases,
+    "pose": pose.openpose_cases,
+    "tucker": pose.tucker_cases,
+    "decoder": deformer.decoder_cases,
+    "deformer": deformer.model_cases,
 }
-COMMANDS = {"command": lifting.command_rows, "startup": startup_rows}  # timed as whole processes
+COMMANDS = {  # these have no peers, and give their own rows
+    "command": lifting.command_rows,
+    "startup": startup_rows,
+    "pictures": pictures.picture_rows,
+    "capture": pictures.capture_rows,
+    "survey": survey.survey_rows,
+}
 NAMES = [*SUITES, *COMMANDS]
-
-
-def environment(device: torch.device) -> dict[str, Any]:
-    from llvmlite.binding import get_host_cpu_name
-
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    cpu = f"{model[1] if model else platform.processor()} ({get_host_cpu_name()})"
-    packages = ["torch", "torch-geometric", "numba" if device.type == "cpu" else "triton"]
-    return {
-        "hardware": cpu if device.type == "cpu" else torch.cuda.get_device_name(device),
-        "threads": torch.get_num_threads(),
-        "versions": {
-            "Python": platform.python_version(),
-            **{name: version(name) for name in packages},
-        },
-    }
 
 
 def main() -> None:
@@ -68,15 +57,7 @@ def main() -> None:
             rows = COMMANDS[suite](args.quick)
         else:
             rows = (measure(case, args.device) for case in SUITES[suite](args.device, args.quick))
-        results = environment(args.device) | {"rows": []}
-        for row in tqdm(rows, desc=suite, unit=" cases"):
-            results["rows"].append(row)
-            with atomic_path(args.out / f"{suite}-{args.device.type}.json") as scratch:
-                scratch.write_text(
-                    json.dumps(results, separators=(",", ":")).replace('{"case"', '\n{"case"')
-                    + "\n"
-                )
-        print(table(suite, results), flush=True)
+        record(suite, rows, args.device, args.out)
 
 
 if __name__ == "__main__":

@@ -138,7 +138,20 @@ def body_cases(device: torch.device, quick: bool) -> Iterator[Case]:
             yield attention_case(graph.edge_index, graph.num_nodes, shape, device)
 
 
-def _torus(side: int) -> Tensor:
+def density_cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    """Random graphs that get fuller, up to where dense attention has caught up."""
+    nodes = 256 if quick else 2048
+    for percent in (1, 30) if quick else (0.3, 1, 3, 10, 30, 100):
+        mask = (torch.rand(nodes, nodes) < percent / 100) | torch.eye(nodes, dtype=torch.bool)
+        case = attention_case(
+            mask.nonzero().T.flip(0), nodes, (1, 4, 32), device, density=f"{percent}%"
+        )
+        case.contenders = {name: case.contenders[name] for name in ("meshgraph", "SDPA")}
+        case.floor = None
+        yield case
+
+
+def torus(side: int) -> Tensor:
     """The edges of a closed triangle mesh of ``side`` squared vertices, with self-loops."""
     grid = torch.arange(side * side).view(side, side)
     a, b, c, d = (
@@ -150,9 +163,9 @@ def _torus(side: int) -> Tensor:
 
 def scaling_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     body, side = body_graph(431 if quick else 13718), 30 if quick else 1000
-    torus = _torus(side)
-    shuffled = sort_edge_index(torch.randperm(side * side)[torus], sort_by_row=False)
+    edges = torus(side)
+    shuffled = sort_edge_index(torch.randperm(side * side)[edges], sort_by_row=False)
     for shape in ((1, 8, 32), (1, 4, 16)):
         yield attention_case(body.edge_index, body.num_nodes, shape, device, False, graph="body")
-        yield attention_case(torus, side * side, shape, device, False, graph="torus")
+        yield attention_case(edges, side * side, shape, device, False, graph="torus")
         yield attention_case(shuffled, side * side, shape, device, False, graph="torus, shuffled")

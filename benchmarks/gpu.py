@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 _SECONDS, _TEST_SECONDS = 460, 240
 _ATTENTION = [f"tests/ops/test_{name}.py" for name in ("attention", "attention_op", "blocks")]
 _TESTS = {
-    "tests-edge": [*_ATTENTION, "-k", "triton"],
+    "tests-edge": [*_ATTENTION, "tests/ops/test_additive_scores.py", "-k", "triton"],
     "tests-block": [*_ATTENTION, "-k", "block and not triton"],
     "tests-deformable": ["tests/ops/test_deformable.py", "-k", "triton"],
     "tests-full-size": ["tests/ops/test_gpu.py"],
@@ -64,6 +64,7 @@ def main() -> int:
         "benchmarks",
         "deformable",
         "attention",
+        "gat",
         "--device",
         "cuda",
         "--out",

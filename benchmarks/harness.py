@@ -33,7 +33,9 @@ class Case:
         leaves: The tensors to differentiate by. Without any, only the forward pass is timed.
         floor: A call that only touches the data once; timed, but not compared.
         step: Turns a contender's call into a whole training step, which is then all that is timed.
-        tolerance: The largest error, relative to the norm of the reference.
+        forward: Whether to time the forward pass alone as well, where there are leaves.
+        tolerance: The largest error, relative to the norm of the reference; ``None`` for networks
+            that do one job with different weights.
     """
 
     labels: dict[str, Any]
@@ -41,12 +43,17 @@ class Case:
     leaves: Sequence[Tensor] = ()
     floor: Run | None = None
     step: Callable[[Run], Any] | None = None
-    tolerance: float = 1e-3
+    tolerance: float | None = 1e-3
+    forward: bool = True
     passes: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.passes = (
-            ("both",) if self.step else ("forward", "both") if self.leaves else ("forward",)
+            ("both",)
+            if self.step or not self.forward
+            else ("forward", "both")
+            if self.leaves
+            else ("forward",)
         )
 
 
@@ -104,7 +111,7 @@ def _calls(
     case: Case, kind: str, runs: dict[str, Run], rows: dict[str, Any], device: torch.device
 ) -> dict[str, Any]:
     """Each contender's call for one kind of pass, warmed up and checked against the first."""
-    calls, expected, incoming = {}, None, []
+    calls, expected, incoming = {}, None, {}
 
     def forward(run: Run) -> list[Tensor]:
         with torch.no_grad():
@@ -112,9 +119,9 @@ def _calls(
 
     def both(run: Run) -> list[Tensor]:
         out = run()
-        if not incoming:
-            incoming.append(torch.randn_like(out))
-        return [out, *torch.autograd.grad(out, case.leaves, incoming)]
+        if out.shape not in incoming:
+            incoming[out.shape] = torch.randn_like(out)
+        return [out, *torch.autograd.grad(out, case.leaves, incoming[out.shape])]
 
     for name, run in runs.items():
         call = lambda run=run: (forward if kind == "forward" else both)(run)  # noqa: E731
@@ -130,7 +137,8 @@ def _calls(
             rows[name][kind] = {"unavailable": str(error).strip().splitlines()[0][:160]}
             continue
         expected = expected or results
-        _check_agreement(name, results, expected, case.tolerance)
+        if case.tolerance is not None:
+            _check_agreement(name, results, expected, case.tolerance)
         del results
         rows[name][kind] = {"first_call_ms": round(first_ms, 3)}
         if kind == case.passes[-1]:
@@ -161,3 +169,19 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
                 "rounds": [round(s, 4) for s in samples],
             }
     return {"case": case.labels, "contenders": rows}
+
+
+@torch.no_grad()
+def beside(
+    labels: dict[str, Any], call: Callable[[], Any], name: str, other: Callable[[], Any]
+) -> dict[str, Any]:
+    """A row that sets ``call`` beside a peer or a floor, whose result need not be the same."""
+    call(), other()
+    ours, theirs = map(statistics.median, _interleave({"": call, name: other}).values())
+    return {
+        "case": labels,
+        "ms": round(ours, 3),
+        "beside": name,
+        "its_ms": round(theirs, 3),
+        "ratio": round(ours / theirs, 3),
+    }

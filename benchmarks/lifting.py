@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import Linear
 
 import meshgraph
 from benchmarks.dense_sgat import DenseSGATNet
@@ -36,13 +38,15 @@ def _case(poses: int) -> Case:
     dense = copy.deepcopy(lifter)
     dense.net = DenseSGATNet(dense.net, "bmm").eval()
     matrices = [m.weight.flatten(1).T for m in lifter.modules() if isinstance(m, SemanticGraphConv)]
+    whole = [m.weight for m in lifter.context.modules() if isinstance(m, Linear)]
+    poses_at_once = [len(rows) for rows in torch.arange(poses).split(_FLOOR_ROWS)]
     counts = [len(rows) for rows in torch.arange(17 * poses).split(_FLOOR_ROWS)]
-    inputs = [torch.randn(counts[0], matrix.shape[1]) for matrix in matrices]
+    inputs = {m.shape[1]: torch.randn(counts[0], m.shape[1]) for m in (*matrices, *whole)}
 
     def products() -> Tensor:
-        for count in counts:
-            for x, matrix in zip(inputs, matrices, strict=True):
-                out = linear(x[:count], matrix)
+        for sizes, weights in ((poses_at_once, whole), (counts, matrices)):
+            for count, matrix in itertools.product(sizes, weights):
+                out = linear(inputs[matrix.shape[1]][:count], matrix)
         return out
 
     contenders = {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks import plots
 from meshgraph.io.atomic import atomic_path
 
 RESULTS = Path(__file__).parent / "results"
@@ -17,12 +18,19 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
+def _cell(value: Any) -> str:
+    return (
+        f"{value:,}"
+        if isinstance(value, int)
+        else _number(value)
+        if isinstance(value, float)
+        else value
+    )
+
+
 def _markdown(rows: Sequence[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [
-        [f"{v:,}" if isinstance(v, int) else v for v in (row.get(n, "") for n in names)]
-        for row in rows
-    ]
+    cells = [[_cell(row.get(name, "")) for name in names] for row in rows]
     return "\n".join(
         "| " + " | ".join(line) + " |" for line in (names, ["--:"] * len(names), *cells)
     )
@@ -40,12 +48,15 @@ def _comparison(row: dict[str, Any], kind: str) -> dict[str, Any]:
         for name, r in results.items()
         if "ms" in r and not name.startswith(("meshgraph", "floor"))
     ]
-    line["**speed-up**"] = f"**{min(r['ms'] for r in peers) / ours['ms']:.1f}x**"
+    if peers:
+        line["**speed-up**"] = f"**{min(r['ms'] for r in peers) / ours['ms']:.1f}x**"
     if "floor" in results:
         line["over floor"] = f"{ours['ms'] / results['floor']['ms']:.1f}x"
     if "peak_bytes" in ours and kind == "both":
         line["peak MB"] = _number(ours["peak_bytes"] / 1e6)
-        line[f"{list(results)[1]} MB"] = _number(peers[0]["peak_bytes"] / 1e6)
+    if "peak_bytes" in ours and kind == "both" and peers:
+        first = next(name for name, r in results.items() if r is peers[0])
+        line[f"{first} MB"] = _number(peers[0]["peak_bytes"] / 1e6)
         line["leanest peer MB"] = _number(min(r["peak_bytes"] for r in peers) / 1e6)
     return line
 
@@ -66,15 +77,32 @@ def table(suite: str, results: dict[str, Any]) -> str:
     rows, versions = results["rows"], ", ".join(f"{k} {v}" for k, v in results["versions"].items())
     parts = [f"{results['hardware']}, {results['threads']} threads; {versions}."]
     if "contenders" not in rows[0]:
+        first = list(
+            dict.fromkeys(r["case"].get("call") for r in rows)
+        )  # sizes of one call together
+        rows = sorted(rows, key=lambda r: first.index(r["case"].get("call")))
         lines = [r["case"] | {k.replace("_", " "): r[k] for k in r if k != "case"} for r in rows]
         return "\n\n".join([*parts, _markdown(lines)])
     if suite == "scaling":
         return "\n\n".join([*parts, _markdown([_per_edge(row) for row in rows])])
+    absent = {
+        name
+        for name in rows[0]["contenders"]
+        if not any(
+            "ms" in r
+            for row in rows
+            for r in row["contenders"].get(name, {}).values()
+            if isinstance(r, dict)
+        )
+    }
     for kind, title in _PASSES.items():
         if lines := [
             _comparison(row, kind) for row in rows if kind in row["contenders"]["meshgraph"]
         ]:
-            parts += [f"{title}, ms:", _markdown(lines)]
+            parts += [
+                f"{title}, ms:",
+                _markdown([{k: v for k, v in x.items() if k not in absent} for x in lines]),
+            ]
     reasons = {
         f"- n/a, {name}: {r[kind]['unavailable']}"
         for row in rows
@@ -99,48 +127,13 @@ def updated_page() -> str:
     )
 
 
-def plot(path: Path) -> None:
-    """Time and memory against the size of the body graph."""
-    from matplotlib.figure import Figure
-
-    results = json.loads((RESULTS / "attention-cpu.json").read_text())
-    rows = [r for r in results["rows"] if (r["case"]["batch"], r["case"]["heads"]) == (1, "8x32")]
-    panels = [
-        ("forward", "ms", 1, "Forward, ms"),
-        ("both", "ms", 1, "Forward + backward, ms"),
-        ("both", "peak_bytes", 1e6, "Peak memory, MB"),
-    ]
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    for axes, (kind, key, unit, title) in zip(figure.subplots(1, 3), panels, strict=True):
-        for colour, name in enumerate(rows[0]["contenders"]):
-            found = [
-                (r["case"]["nodes"], r["contenders"][name].get(kind, {}).get(key)) for r in rows
-            ]
-            if points := [(nodes, value / unit) for nodes, value in found if value]:
-                style = {"meshgraph": {"lw": 3}, "floor": {"ls": ":", "marker": ""}}.get(name, {})
-                axes.loglog(
-                    *zip(*points, strict=True),
-                    **{"marker": "o", "ms": 4, **style},
-                    color=f"C{colour}",
-                    label=name,
-                )
-        ticks = [r["case"]["nodes"] for r in rows]
-        axes.set(title=title, xlabel="nodes", xticks=ticks, xticklabels=[f"{t:,}" for t in ticks])
-        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        axes.tick_params(axis="x", labelrotation=30)
-        axes.grid(alpha=0.3)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False
-    )
-    figure.suptitle(
-        "Attention on the body graph: 8 heads of 32, float32, "
-        f"{results['threads']} threads of {results['hardware']}"
-    )
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch, dpi=110)
-
-
 if __name__ == "__main__":
     with atomic_path(PAGE) as page:
         page.write_text(updated_page())
-    plot(PAGE.parent / "images" / "attention.png")
+    results = {
+        name: json.loads((RESULTS / f"{name}-cpu.json").read_text())
+        for name in ("attention", "gat", "density")
+    }
+    plots.attention(results["attention"], PAGE.parent / "images" / "attention.png")
+    plots.graph_attention(results["gat"], PAGE.parent / "images" / "gat.png")
+    plots.density(results["density"], PAGE.parent / "images" / "density.png")

@@ -17,9 +17,9 @@ from meshgraph.graphs import Body
 FPS, SECONDS, STRIDES_A_SECOND = 30, 3, 0.9
 
 
-def walking_keypoints() -> Tensor:
-    """COCO keypoints ``[T, 17, 3]`` in metres, Y up, of a walk across the view."""
-    body, time = Body.default().with_joints("coco17"), torch.arange(FPS * SECONDS) / FPS
+def walking_vertices(body: Body) -> Tensor:
+    """``[T, N, 3]`` in metres, Y up, of a walk across the view."""
+    time = torch.arange(FPS * SECONDS) / FPS
     still, heading = torch.zeros_like(time), 1.1
 
     def turn(x: Tensor | float = 0, y: float = 0, z: float = 0) -> Tensor:
@@ -36,7 +36,13 @@ def walking_keypoints() -> Tensor:
         * (time - SECONDS / 2).unsqueeze(1)
         * torch.tensor([math.sin(heading), 0, math.cos(heading)])
     )
-    return body.regressor @ body.pose(rotations, translation=path).vertices
+    return body.pose(rotations, translation=path).vertices
+
+
+def walking_keypoints() -> Tensor:
+    """The walk's COCO keypoints ``[T, 17, 3]``."""
+    body = Body.default().with_joints("coco17")
+    return body.regressor @ walking_vertices(body)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Trains a lifter on your own folder of BVH files, and scores it on the files that it held out.
 
-python examples/train_lifter.py FOLDER [steps=2000 and other Hydra overrides]
+python examples/train_lifter.py FOLDER [steps=500 and other Hydra overrides]
 """
 
 import argparse
@@ -18,7 +18,7 @@ def meshgraph(*words: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("overrides", nargs="*", default=["steps=2000"])
+    parser.add_argument("overrides", nargs="*", default=["steps=500"])
     args = parser.parse_args()
     data, run = f'data.root="{args.folder}"', "runs/my_lifter"
     meshgraph("train", data, f"output={run}", *args.overrides)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from meshgraph.pipelines.recovery import recover
 
 __all__ = ["detect", "lift", "recover"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PIPELINES = {"detect": "detection", "lift": "lifting", "recover": "recovery"}
 

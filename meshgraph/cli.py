@@ -56,7 +56,8 @@ def _lift(commands: Any) -> None:
         "an OpenPose file or folder; AlphaPose, MMPose or COCO JSON; .npy or .npz",
     )  # fmt: skip
     command.add_argument(
-        "-o", "--output", dest="outputs", metavar="OUTPUT", type=Path, action="append", required=True,
+        "-o", "--output", dest="outputs", metavar="OUTPUT", type=Path, action="append",
+        required=True,
         help=".bvh, .npz, or a preview: .png, .gif, .mp4; may be repeated",
     )  # fmt: skip
     command.add_argument(
@@ -108,7 +109,8 @@ def _recover(commands: Any) -> None:
         "--format", dest="mesh_format", choices=("obj", "ply", "glb", "none"), help="default: obj"
     )
     command.add_argument(
-        "--box", dest="boxes", metavar=("X0", "Y0", "X1", "Y1"), nargs=4, type=float, action="append",
+        "--box", dest="boxes", metavar=("X0", "Y0", "X1", "Y1"), nargs=4, type=float,
+        action="append",
         help="a person's box in pixels, in place of detection; may be repeated",
     )  # fmt: skip
     command.add_argument("--checkpoint", type=Path, help="your own DeFormer")

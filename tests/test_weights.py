@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,3 +127,10 @@ def test_semgcn_checkpoints_by_their_published_keys(tmp_path, non_local):
     torch.save({"state_dict": state, "hook": print}, tmp_path / "ckpt.pth.tar")
     with pytest.raises(ValueError, match="not a SemGCN checkpoint"):
         load_semgcn(tmp_path / "ckpt.pth.tar")
+
+
+def test_a_checkpoint_of_version_0_1_opens_whole():
+    """The file was written by that version, with these joints for these keypoints."""
+    model = load_model(Path(__file__).with_name("lifter-0.1.safetensors"))
+    keypoints = torch.arange(51.0).view(1, 17, 3).square() % 23 + 1
+    assert_all_close([model(keypoints)[0, 16]], [torch.tensor([-0.000488, -0.003115, -0.008754])])

@@ -59,7 +59,7 @@ class Bodies(NamedTuple):
 
 
 def by_name(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Rows ``[J, C]`` in the order of :data:`LABELS`, with zeros for the joints that ``names`` lacks."""
+    """Rows ``[J, C]`` in the order of :data:`LABELS`, with zeros for joints not in ``names``."""
     rows = dict(zip(names, np.nan_to_num(np.asarray(values, float)), strict=True))
     return np.stack([rows.get(name, np.zeros(values.shape[-1])) for name in LABELS.names])
 
@@ -71,7 +71,7 @@ def joints_of(body: Body, vertices: np.ndarray) -> np.ndarray:
 
 
 class MixedBodies:
-    """Draws people from several sources, with random scale, shift, turn, mirroring, colour and cover.
+    """Draws people from several sources, and scales, turns, mirrors, recolours and covers them.
 
     Args:
         sources: By name.
@@ -121,7 +121,8 @@ class MixedBodies:
         if sample.vertices is not None:
             if sample.vertices.shape != vertices.shape:
                 raise ValueError(
-                    f"a source has {len(sample.vertices)} vertices, but the body has {len(vertices)}"
+                    f"a source has {len(sample.vertices)} vertices, "
+                    f"but the body has {len(vertices)}"
                 )
             vertices = sample.vertices[self._mirror if crop.mirrored else slice(None)].astype(float)
         joints[:, 3] = (joints[:, 3] > 0) & (joints[_HIPS, 3] > 0).all()

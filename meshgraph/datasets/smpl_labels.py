@@ -21,7 +21,7 @@ _MARGIN = 1.2  # which those crops already have around the person
 
 
 def smpl_vertices(body: Body, pose: Any, betas: Any) -> np.ndarray:
-    """``[N, 3]`` for rotation vectors, the root's included, and the first ten shape coefficients."""
+    """``[N, 3]`` for rotation vectors, the root's included, and ten shape coefficients."""
     rotations = torch.as_tensor(np.array(pose, np.float32)).reshape(-1, 3)
     if len(rotations) != len(body.rig.skeleton):
         raise ValueError(

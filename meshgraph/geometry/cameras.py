@@ -25,7 +25,7 @@ class Camera(NamedTuple):
 
 
 def fit_camera(joints: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-    """``[..., 3]``: the scale and centre that bring ``joints`` nearest to ``points`` ``[..., J, 2]``.
+    """``[..., 3]``: the scale and centre that bring ``joints`` nearest to 2D ``points``.
 
     It is all zeros where fewer than two joints have a weight, or no positive scale fits.
     """

@@ -11,14 +11,17 @@ from meshgraph.geometry.collapse import compiled
 MOST_PEAKS = 128
 """Of each joint, so also the most people."""
 _SAMPLES = 9
-_PEAK, _AFFINITY = 0.02, 0.05  # low, since a weak joint counts only if a limb leads to it
+_PEAK, _AFFINITY = 0.01, 0.03  # low, since a weak joint counts only if a limb leads to it
+_ASKEW = 0.3  # the penalty on a field that runs across a limb, and so belongs to another
+_FLAT, _MOST_GAIN = (0.0, 1.0), 1.25
 
 
 @compiled
-def _offset(before: float, at: float, after: float) -> float:
-    """The top of the Gaussian through three values."""
+def _top(before: float, at: float, after: float) -> tuple[float, float]:
+    """Where the Gaussian through three values has its top, and that top over ``at``."""
     left, right = np.log(at / max(before, 1e-12)), np.log(at / max(after, 1e-12))
-    return (left - right) / (2 * max(left + right, 1e-12))
+    offset = (left - right) / (2 * max(left + right, 1e-12))
+    return offset, min(np.exp(offset * (left - right) / 4), _MOST_GAIN)
 
 
 @compiled
@@ -35,9 +38,9 @@ def _peaks(heat: np.ndarray) -> np.ndarray:
                     other = heat[row, column]
                     top &= other < at or (other == at and (row, column) >= (y, x))
             if top:
-                dx = _offset(heat[y, x - 1], at, heat[y, x + 1]) if 0 < x < width - 1 else 0.0
-                dy = _offset(heat[y - 1, x], at, heat[y + 1, x]) if 0 < y < height - 1 else 0.0
-                found[count] = (x + 0.5 + dx, y + 0.5 + dy, np.float64(at))
+                dx, gain = _top(heat[y, x - 1], at, heat[y, x + 1]) if 0 < x < width - 1 else _FLAT
+                dy, more = _top(heat[y - 1, x], at, heat[y + 1, x]) if 0 < y < height - 1 else _FLAT
+                found[count] = (x + 0.5 + dx, y + 0.5 + dy, min(at * gain * more, 1.0))
                 count += 1
     return found[np.argsort(-found[:count, 2])[:MOST_PEAKS]]
 
@@ -51,7 +54,7 @@ def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: 
         u, v = fields[2 * limb, row, column], fields[2 * limb + 1, row, column]
         if length < 1:  # too short to have a direction
             return np.sqrt(u * u + v * v)
-        total += (u * dx + v * dy) / length
+        total += (u * dx + v * dy - _ASKEW * abs(u * dy - v * dx)) / length
         if sample == 2 and total < _AFFINITY:
             return 0.0
     return total / _SAMPLES
@@ -125,5 +128,5 @@ def group_people(
 
 
 def person_scores(people: np.ndarray) -> np.ndarray:
-    """``[P]``: the mean of each person's six highest confidences, which a face and shoulders fill."""
+    """``[P]``: the mean of each person's six highest confidences: a face and shoulders will do."""
     return np.sort(people[..., 2], -1)[..., -6:].mean(-1)

@@ -55,7 +55,7 @@ def _draw(people: np.ndarray, spreads: np.ndarray, limbs: np.ndarray, maps: np.n
 def draw_maps(
     people: np.ndarray, sizes: np.ndarray, limbs: np.ndarray, height: int, width: int
 ) -> np.ndarray:
-    """``[J + 2 L, height, width]``: a Gaussian for each joint, then x and y of each limb's direction.
+    """``[J + 2 L, height, width]``: a Gaussian for each joint, then each limb's direction.
 
     Where limbs of one kind overlap, a cell belongs to the nearer.
 

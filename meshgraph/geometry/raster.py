@@ -57,7 +57,8 @@ def rasterize(
     check_mesh(points, faces)
     if points.dim() != 2 or values.dim() != 2 or len(values) != len(points):
         raise ValueError(
-            f"expected points [N, 3] and values [N, C], got {list(points.shape)} and {list(values.shape)}"
+            "expected points [N, 3] and values [N, C], "
+            f"got {list(points.shape)} and {list(values.shape)}"
         )
     out, depth = (
         np.zeros((height, width, values.shape[1]), "f4"),

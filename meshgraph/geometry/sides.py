@@ -6,7 +6,7 @@ _PRICE = 1.2  # body sizes of movement that exchanging the sides for one second 
 
 
 def swapped_frames(left: np.ndarray, right: np.ndarray, size: float, fps: float) -> np.ndarray:
-    """``[T]``: the frames to exchange, for the least movement in all. Most frames are taken as right.
+    """``[T]``: the frames to exchange for the least movement, if most frames are right.
 
     Args:
         left: ``[T, J, 2]``, one side's arm or leg, with NaN where a joint is missing.

@@ -95,7 +95,7 @@ def _length(joints: Tensor) -> Tensor:
 
 
 def _part_maps(rest: Tensor, joints: Tensor) -> Tensor:
-    """``[..., 15, 3, 3]``, which take the parts from ``rest`` to ``joints``, both ``[..., 17, 3]``."""
+    """``[..., 15, 3, 3]``, which take the parts from ``rest`` to ``joints``."""
     trunk = _trunk_frames(joints) @ _trunk_frames(rest).mT
     old, new, carriers = _limb_bones(rest), _limb_bones(joints), trunk[..., _CARRIERS, :, :]
     # Knees bend backwards and elbows forwards, even on a body whose limbs are straight at rest.

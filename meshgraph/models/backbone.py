@@ -11,7 +11,7 @@ from meshgraph.ops.custom import is_eager, needs_plain_ops
 
 
 class Backbone(nn.Module):
-    """Takes RGB images ``[B, 3, H, W]``, as bytes or from 0 to 1, and gives maps from fine to coarse.
+    """From RGB images ``[B, 3, H, W]``, as bytes or from 0 to 1, to maps from fine to coarse.
 
     It starts with random weights; :func:`meshgraph.trunks.load_trunk` gives it pretrained ones.
     Batch normalisation keeps its statistics in training, so that small batches and several
@@ -68,7 +68,7 @@ class Backbone(nn.Module):
             raise ValueError(f"no parameter of {name} has a name that starts with {train_from!r}")
         self.train()
 
-    def create(self, **extra: Any) -> nn.Module:
+    def create(self, **extra: Any) -> Any:
         """A new timm model of this kind."""
         import timm
 

@@ -74,7 +74,7 @@ class Lifter(nn.Module):
         graph, features, self.context = self.skeleton, 2, None
         if context:
             if encoding != "robust":
-                raise ValueError(f"a context needs the encoding 'robust', got {encoding!r}")
+                raise ValueError(f"the encoding {encoding!r} takes no context; set it to null")
             self.config["context"] = list(context)
             self.context = PoseContext(
                 3 * len(self.inputs), context[0], context[1], len(self.skeleton), _CONTEXT

@@ -32,7 +32,7 @@ def _fuse(layer: Any) -> None:
 
 
 def accelerate(model: Model, verbose: bool = True) -> Model:
-    """A copy of ``model`` in which every ``TransformerConv``, ``GATConv`` and ``GATv2Conv`` is fused.
+    """A copy of ``model`` with every ``TransformerConv``, ``GATConv`` and ``GATv2Conv`` fused.
 
     Results are the same up to rounding, and state dicts load both ways. Dropout draws other random
     numbers. The copy has parameters of its own, so build the optimiser afterwards. A subclass of

@@ -42,7 +42,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
         elif not steps or steps[-1].low == 0:
             return None
         elif kind in _CLAMPS:
-            steps[-1] = Convolution(*steps[-1][:7], *_CLAMPS[kind], *steps[-1][9:])
+            steps[-1] = Convolution._make((*steps[-1][:7], *_CLAMPS[kind], *steps[-1][9:]))
         elif kind.__name__ in ("BatchNorm2d", "BatchNormAct2d"):  # timm's, less its children
             if layer.training or steps[-1].mean is not None:
                 return None
@@ -55,7 +55,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
                 layer.bias,
                 layer.eps,
             )
-            steps[-1] = Convolution(*steps[-1][:2], *statistics, *steps[-1][7:])
+            steps[-1] = Convolution._make((*steps[-1][:2], *statistics, *steps[-1][7:]))
         else:
             return None
         if steps[-1] is None:

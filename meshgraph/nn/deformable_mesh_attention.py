@@ -146,7 +146,7 @@ class DeformableMeshAttention(nn.Module):
         locations = torch.addcmul(centres, offsets.to(real), pixel).view(*shape, 2)
         out = project(
             self.lin_out,
-            deformable_attention(values, locations, weights, self.backend).view(query.shape),
+            deformable_attention(values, locations, weights, self.backend).reshape(query.shape),
         )
         return (out, (locations, weights)) if return_attention_weights else out
 

@@ -16,7 +16,7 @@ Rank = str | float | tuple[int, int]
 _COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
 
 
-def can_factorize(module: nn.Module) -> bool:
+def can_factorize(module: Any) -> bool:
     """Whether ``module`` is a plain, ungrouped ``Conv2d``. A subclass may do anything."""
     return is_stock(module, nn.Conv2d) and module.groups == 1
 

@@ -69,7 +69,7 @@ def _inputs(model: nn.Module, example: tuple[Any, ...]) -> dict[nn.Module, tuple
 def factorization_report(
     model: nn.Module, factorized: nn.Module, *example: Tensor
 ) -> FactorizationReport:
-    """Compares each convolution of ``model`` with its counterpart, timed in inference on ``example``.
+    """Compares each convolution of ``model`` with its counterpart, timed in inference.
 
     Args:
         example: The arguments of one call, of the size that will be used.

@@ -69,7 +69,7 @@ def _fits(step: Convolution, channels: int) -> bool:
 
 
 def convolution_chain(x: Tensor, steps: Sequence[Convolution], skip: bool = False) -> Tensor | None:
-    """``steps`` applied to ``x``, plus ``x`` if ``skip``; or ``None`` if the kernel cannot serve."""
+    """``steps`` applied to ``x``, plus ``x`` if ``skip``; ``None`` if the kernel cannot serve."""
     if not serves(x) or steps[-1].depthwise:
         return None
     channels = x.shape[1]

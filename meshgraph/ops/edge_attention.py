@@ -86,8 +86,10 @@ def _run_backward(
     )
     grad_q, grad_k, grad_v, *others = grads
     load_kernels(backend, "attention").backward(
-        all_dense(q, k, v, bias, keep, vectors, features), pattern, factor, keep_scale, score, shared,
-        all_dense(weights, grad_out, grad_weights), (grad_v if shared else grad_q, grad_k, grad_v, *others),
+        all_dense(q, k, v, bias, keep, vectors, features), pattern, factor, keep_scale, score,
+        shared,
+        all_dense(weights, grad_out, grad_weights), (grad_v if shared else grad_q, grad_k, grad_v,
+        *others),
     )  # fmt: skip
     return grads
 

@@ -104,8 +104,9 @@ class AttentionPattern:
         return Adjacency(self._edge_index[0], self._edge_index[1], self.num_sources)
 
     def with_self_loops(self, count: int) -> tuple["AttentionPattern", Tensor | None]:
-        """The pattern without its self-loops, followed by one for each of the first ``count`` nodes;
-        and the numbers of the edges that were kept, or ``None`` for all. It is made once.
+        """The pattern without its self-loops, and then one for each of the first ``count`` nodes.
+
+        Also the numbers of the edges that were kept, or ``None`` for all. Both are made once.
         """
         if count not in self._looped:
             with torch.inference_mode(False):

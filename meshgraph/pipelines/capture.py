@@ -99,7 +99,8 @@ def capture(
         lines.append(f"Wrote person {number}, frames {start:,} to {takes[-1].end - 1:,}, to {path}")
     if not takes:
         raise ValueError(
-            f"nobody's limbs are seen in {source} for {_SHORTEST:g} s; if people are small in it, raise --size"
+            f"nobody's limbs are seen in {source} for {_SHORTEST:g} s; if people are small in it, "
+            "raise --size"
         )
     if preview:
         write_video(film, _preview(clip, takes), clip.fps)

@@ -81,7 +81,8 @@ def detect_files(source: Path, output: Path, **options: Any) -> str:
     if suffix in (".json", ".mp4", *images.SUFFIXES):
         if source.is_dir() or is_video(source) or suffix == ".mp4":
             raise ValueError(
-                f"cannot write {output}: there is a file for each frame or picture, so name a folder"
+                f"cannot write {output}: there is a file for each frame or picture, "
+                "so name a folder"
             )
         if output.exists() and output.samefile(source):
             raise ValueError(f"cannot write {output}: it is the input")

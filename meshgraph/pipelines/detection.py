@@ -38,7 +38,7 @@ def load_detector(source: Detector = "accurate", trunk: Folder = None) -> PoseMa
     if isinstance(source, PoseMachine):
         return source
     if source in PRESETS:
-        return _preset(source, trunk)
+        return _preset(str(source), None if trunk is None else Path(trunk))
     if not Path(source).exists():
         raise ValueError(f"the model must be {' or '.join(PRESETS)} or a checkpoint, got {source}")
     return load_model(source, kind=PoseMachine, trunk=trunk)
@@ -82,7 +82,7 @@ def detector(
     threshold: float = THRESHOLD,
     trunk: Folder = None,
 ) -> Detect:
-    """:func:`detect` as a function of the image alone, with the model loaded and options checked."""
+    """:func:`detect` as a function of the image alone, with its model loaded and checked."""
     machine = load_detector(model, trunk)
     size, stages = (
         machine.size if size is None else size,

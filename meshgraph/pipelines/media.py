@@ -21,7 +21,7 @@ def is_video(path: Path) -> bool:
 
 
 def list_media(source: Path, output: Path) -> dict[Path, str]:
-    """The file, or a folder's pictures and videos, each with the name that its outputs start with."""
+    """The file, or a folder's pictures and videos, each with the name for its outputs."""
     if output.exists() and not output.is_dir():
         raise ValueError(f"cannot write into {output}: it is a file, and a folder is needed")
     if not source.is_dir():
@@ -43,7 +43,7 @@ def list_media(source: Path, output: Path) -> dict[Path, str]:
 
 
 def for_each(media: dict[Path, str], work: Callable[[Path, str], int]) -> int:
-    """The sum of ``work`` on each file. One that fails is reported, and the others are still done."""
+    """The sum of ``work`` on each file. One that fails is reported, and stops no other."""
     total, failures = 0, 0
     for path, name in tqdm(
         media.items(), unit=" files", leave=False, disable=len(media) == 1 or None

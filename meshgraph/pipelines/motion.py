@@ -52,7 +52,8 @@ def _untangle(track: np.ndarray, layout: Skeleton, fps: float) -> np.ndarray:
         wrong = swapped_frames(
             points[:, left], points[:, right], np.median(sizes[sizes > 0]) / 4, fps
         )
-        track[np.ix_(wrong, left + right)] = track[np.ix_(wrong, right + left)]
+        frames = np.flatnonzero(wrong)[:, None]
+        track[frames, left + right] = track[frames, right + left]
     return track
 
 

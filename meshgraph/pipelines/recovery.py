@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,12 +48,12 @@ def _bundled(trunk: Folder) -> DeFormer:
 def load_recoverer(source: Recoverer = None, trunk: Folder = None) -> DeFormer:
     """The bundled DeFormer, or that of a checkpoint."""
     if source is None or isinstance(source, DeFormer):
-        return _bundled(trunk) if source is None else source
+        return _bundled(None if trunk is None else Path(trunk)) if source is None else source
     return load_model(source, kind=DeFormer, trunk=trunk)
 
 
-def boxes_around(people: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, inside a picture of ``size``."""
+def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture."""
     points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
     low, high = np.fmin.reduce(points, 1), np.fmax.reduce(points, 1)
     margin = (high - low).max(1, keepdims=True) * 0.1
@@ -67,7 +68,8 @@ def _checked(boxes: Any, size: tuple[int, int]) -> np.ndarray:
         return rows.reshape(0, 4)
     if rows.shape[1:] != (4,) or len(rows) > MAX_PEOPLE:
         raise ValueError(
-            f"boxes must have shape [people, 4] for up to {MAX_PEOPLE:,} people, got {list(rows.shape)}"
+            f"boxes must have shape [people, 4] for up to {MAX_PEOPLE:,} people, "
+            f"got {list(rows.shape)}"
         )
     for box in rows:
         if not (

@@ -1,4 +1,4 @@
-"""The losses of DeFormer's section 4.4. Each is L1, and a mean over the samples that have its label."""
+"""The losses of DeFormer's section 4.4. Each is L1, over the samples that have its label."""
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ def laplacian(vertices: Tensor, template: Template) -> Tensor:
 
 
 def true_joints(model: DeFormer, batch: Bodies) -> tuple[Tensor, Tensor]:
-    """The model's joints in 2D ``[B, J, 3]`` and 3D ``[B, J, 4]``, each ending in whether it is known."""
+    """The model's joints in 2D ``[B, J, 3]`` and 3D ``[B, J, 4]``, each with a flag if known."""
     names = model.skeleton.names
     places = [LABELS.index(name) if name in LABELS.names else 0 for name in names]
     named = batch.joints.new_tensor([[name in LABELS.names] for name in names])
@@ -50,7 +50,7 @@ def _heatmap_loss(logits: Tensor, batch: Bodies) -> Tensor:
 
 
 def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Tensor]:
-    """The paper's ``vertices``, ``joints``, ``regressed``, ``flat`` and ``laplacian``, and three more.
+    """The paper's ``vertices``, ``joints``, ``regressed``, ``flat`` and ``laplacian``.
 
     Image-space terms are means over the layers. ``edges`` is the error in edge lengths. With
     ``start="lifted"`` there are also ``heatmaps``, and ``anchor``, which holds the depth and local

@@ -30,7 +30,7 @@ def _errors_3d(
     solid = true_joints(model, truth)[1]
     whole, mesh = solid[..., 3].all(1), truth.has_mesh
     found, true = joints[whole].double(), solid[whole, :, :3].double()
-    errors = {}
+    errors: dict[str, Tensor] = {}
     if whole.any():
         errors |= {
             "mpjpe": metrics.mpjpe(found, true, model.hips),
@@ -64,7 +64,8 @@ class RecoveryTask:
     ) -> None:
         if unknown := set(weights) - {*PAPER, *_EXTRA}:
             raise ValueError(
-                f"there is no loss named {', '.join(unknown)}; there are {', '.join([*PAPER, *_EXTRA])}"
+                f"there is no loss named {', '.join(unknown)}; "
+                f"there are {', '.join([*PAPER, *_EXTRA])}"
             )
         self.weights, self.detailed, self.trunk = dict(weights), detailed, trunk
 
@@ -88,7 +89,8 @@ class RecoveryTask:
         self, model: DeFormer, data: MixedBodies, name: str
     ) -> Iterator[tuple[str, Tensor]]:
         template = model.template
-        edges, labels = mesh_edges(template.faces, len(template.vertices)), []
+        edges = mesh_edges(template.faces, len(template.vertices))
+        labels: list[Bodies] = []
         for crops in tqdm(data.plain(name), name, leave=False, unit=" batches", disable=None):
             batch = Bodies(*(column.to(edges.device) for column in crops))
             result = model(batch.images)

@@ -12,7 +12,7 @@ from meshgraph.weights import load_model
 
 
 def pretrained(net: Any, trunk: Folder = None, pose_weights: str | None = None) -> Any:
-    """``net``, with weights in its backbone: timm's published ones, or those in ``pose_weights``."""
+    """``net``, with weights in its backbone: timm's, or those in ``pose_weights``."""
     if pose_weights is not None:
         load_pose_weights(net.backbone, pose_weights)
     elif isinstance(net.backbone, Backbone):

@@ -19,7 +19,7 @@ _PANEL_METRES, _MOST_PANELS = 2.3, 4
 
 
 def draw_shaded(picture: Image.Image, points: Tensor, faces: Tensor, number: int = 0) -> None:
-    """Paints ``points`` ``[N, 3]``, which are pixels and depth to scale, in the ``number``-th colour."""
+    """Paints ``points`` ``[N, 3]``, pixels and depth to scale, in the ``number``-th colour."""
     normals = vertex_normals(points, faces)
     lit = 0.3 + 0.2 * normals[:, 2].abs() + 0.55 * (normals @ _LIGHT.to(normals)).clamp(min=0)
     draw_mesh(picture, points, faces, lit[:, None] * _COLOURS[number % len(_COLOURS)])

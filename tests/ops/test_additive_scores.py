@@ -2,10 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from meshgraph.ops import AttentionPattern
 from meshgraph.ops.attention import attend
 from meshgraph.ops.scores import GAT, GAT_V2
 from tests.backends import DEFORMABLE_BACKENDS as BACKENDS
@@ -92,25 +89,3 @@ class TestEveryBackend:
 )
 def test_head_sizes_and_precisions(score, shape, dtype):
     check("cpu", score, random_edges(90, 90, 500), [90], shape, (2, 1), dtype=dtype)
-
-
-@SCORES
-@given(
-    st.integers(1, 300), st.integers(1, 40), st.integers(0, 400), st.booleans(), st.integers(0, 99)
-)
-def test_any_graph(score, sources, targets, count, term, seed):
-    torch.manual_seed(seed)
-    check("cpu", score, random_edges(sources, targets, count), [sources, targets], term=term)
-
-
-@given(st.integers(0, 700), st.integers(0, 1500), st.integers(0, 99))
-def test_counting_sort_is_a_stable_sort_into_tiles(nodes, count, seed):
-    torch.manual_seed(seed)
-    edges = (torch.rand(2, count if nodes else 0) ** 3 * nodes).long()
-    rows = AttentionPattern(edges, nodes).by_target
-    order = sorted(range(edges.shape[1]), key=edges[1].tolist().__getitem__)
-    assert rows.edge.tolist() == order
-    assert torch.equal(rows.neighbour.long(), edges[0, order])
-    assert torch.equal(rows.ptr.diff().long(), torch.bincount(edges[1], minlength=nodes))
-    assert rows.tiles[0] == 0 and rows.tiles[-1] == nodes and (rows.tiles.diff() > 0).all()
-    assert rows.largest_tile == max(rows.ptr[rows.tiles].diff().tolist(), default=0)

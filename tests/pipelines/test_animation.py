@@ -9,8 +9,9 @@ from meshgraph.datasets.rigs import standard_joints
 from meshgraph.geometry.euler import euler_to_rotmat
 from meshgraph.geometry.signals import fill_gaps, smooth_motion
 from meshgraph.io import read_bvh, write_bvh
+from meshgraph.pipelines.motion import lift_track
 from meshgraph.pipelines.rotation_fitting import FITTED_NAMES, fit_animation
-from tests.motions import H36M, walk
+from tests.motions import COCO, H36M, filmed, walk
 
 
 def export_error(
@@ -139,3 +140,15 @@ def test_smoothing_stills_jitter_and_keeps_a_punch():
     smooth = smooth_motion(noisy, 30)
     assert np.abs(smooth[5:90]).max() < 0.02 and smooth[:90].std() < 0.005
     assert smooth[:, 0, 0].argmax() == 120 and smooth[120, 0, 0] > 0.55
+
+
+@pytest.mark.parametrize("joints", [slice(5, 11), slice(11, 17), slice(5, 17)])
+def test_a_detectors_left_right_swaps_are_undone(joints):
+    clean = filmed()
+    swapped = clean.copy()
+    for frames in (slice(20, 24), slice(61, 62)):
+        swapped[frames, joints] = clean[frames][:, COCO.mirrored][:, joints]
+    assert np.array_equal(lift_track(swapped).joints, lift_track(clean).joints)
+    assert not np.allclose(
+        lift_track(swapped, smoothing=0).joints, lift_track(clean, smoothing=0).joints, atol=0.1
+    )

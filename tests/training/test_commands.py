@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 SMALL = [
     "model.channels=32",
     "model.blocks=1",
+    "model.context=[32,1]",
     "batch_size=16",
     "optimizer.warmup=2",
     "trainer.accelerator=cpu",
@@ -81,7 +82,7 @@ def test_a_sweep_in_mixed_precision(tmp_path, data):
         "experiment=comparison",
         "model=mlp,semgcn,sgc,sgat",
         data,
-        *SMALL[2:],
+        *SMALL[3:],
         "steps=3",
         "trainer.precision=bf16-mixed",
     )

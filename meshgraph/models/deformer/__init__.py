@@ -1,4 +1,4 @@
-"""DeFormer, from "Deformable Mesh Transformer for 3D Human Mesh Recovery" (Yoshiyasu, CVPR 2023)."""
+"""DeFormer, the deformable mesh transformer of Yoshiyasu (CVPR 2023)."""
 
 from meshgraph.models.deformer.front_end import PoseFrontEnd
 from meshgraph.models.deformer.model import DeFormer, Meshes

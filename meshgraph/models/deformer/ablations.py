@@ -42,7 +42,7 @@ class BilinearSampling(nn.Module):
 
 
 class FullCrossAttention(nn.Module):
-    """Every query attends to every pixel of the coarsest map that is larger than 1x1."""
+    """Every query attends to every pixel of one map."""
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class FullCrossAttention(nn.Module):
         self.place = nn.Sequential(nn.Linear(2, channels), nn.ReLU(), nn.Linear(channels, channels))
 
     def forward(self, query: Tensor, points: Tensor, maps: Sequence[Tensor], pos: Tensor) -> Tensor:
-        level = next((x for x in reversed(maps) if x[0, 0].numel() > 1), maps[0])
+        (level,) = maps
         rows, columns = ((torch.arange(n).to(points) + 0.5) / n for n in level.shape[2:])
         values = level.flatten(2).mT
         keys = values + self.place(torch.cartesian_prod(rows, columns).flip(1))

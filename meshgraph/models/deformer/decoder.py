@@ -84,7 +84,7 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Tensor, nodes: Tensor, pos: Tensor, graph: Any, maps: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The queries' features ``[B, Q, D]`` and image-space coordinates ``[B, Q, 3]``, updated."""
+        """The queries' new features ``[B, Q, D]`` and image-space coordinates ``[B, Q, 3]``."""
         x = self._add(0, x, self.self_attention(x, graph, pos))
         x = self._add(1, x, self.cross_attention(x, nodes[..., :2], maps, pos))
         x = self._add(2, x, self.feedforward(x))

@@ -65,7 +65,7 @@ class CompactUpsampler(nn.Module):
 
 
 class ScaleEstimator(nn.Module):
-    """Metres for a unit of image space: the template's edges over the mesh's, corrected by an MLP."""
+    """Metres in a unit of image space: the template's edges over the mesh's, which an MLP tunes."""
 
     def __init__(self, template: Template) -> None:
         super().__init__()

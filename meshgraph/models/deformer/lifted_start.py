@@ -37,8 +37,10 @@ def heatmap_peaks(logits: Tensor) -> Tensor:
 
 
 class LiftedStart(nn.Module):
-    """Args:
-    lifter: A trained one, which is copied and stays as it is; or the arguments of a new one.
+    """Reads heatmaps of COCO's keypoints from the finest map, and poses the template to them.
+
+    Args:
+        lifter: A trained one, which is copied and stays as it is; or the arguments of a new one.
     """
 
     def __init__(self, channels: int, lifter: Lifter | Mapping[str, Any]) -> None:
@@ -72,7 +74,7 @@ class LiftedStart(nn.Module):
         return to_image(repose(template.nodes, template.node_parts, rest, joints), camera)
 
     def forward(self, finest: Tensor, template: Template) -> tuple[Tensor, Tensor]:
-        """The queries' coordinates ``[B, Q, 3]``, and the logits ``[B, 17, h, w]`` of the heatmaps."""
+        """The queries' coordinates ``[B, Q, 3]``, and the heatmaps' logits ``[B, 17, h, w]``."""
         logits = self.head(finest)
         with torch.autocast(finest.device.type, enabled=False):
             return self._posed(logits, template), logits

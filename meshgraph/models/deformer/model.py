@@ -27,7 +27,7 @@ _CHOICES = {
 
 
 class Meshes(NamedTuple):
-    """``B`` results. In image space x and y run from 0 to 1 across the crop, and depth is to scale."""
+    """``B`` results. Image space runs from 0 to 1 across the crop, with depth to scale."""
 
     vertices: Tensor
     """``[B, N, 3]``: metres in camera axes, with 0 between the hips."""
@@ -69,7 +69,8 @@ class DeFormer(nn.Module):
         RGB ``[B, 3, H, W]``, as bytes or from 0 to 1, gives :class:`Meshes`.
 
     Example:
-        >>> DeFormer(backbone="resnet18", upsampler="compact")(torch.rand(2, 3, 64, 64)).vertices.shape
+        >>> model = DeFormer(backbone="resnet18", upsampler="compact")
+        >>> model(torch.rand(2, 3, 64, 64)).vertices.shape
         torch.Size([2, 13718, 3])
     """
 
@@ -122,10 +123,15 @@ class DeFormer(nn.Module):
         ]
 
         self.backbone: Any = _backbone(backbone)
-        plain = len(self.backbone.channels) == 1 and self.backbone.strides[0] <= 16
-        self.pyramid = FeaturePyramid(
-            self.backbone.channels, channels, top_down, plain, global_level, stages
-        )
+        if cross_attention == "full":  # as in FastMETRO, it sees the coarsest map alone
+            self.pyramid = FeaturePyramid(
+                self.backbone.channels[-1:], channels, False, False, False, stages
+            )
+        else:
+            plain = len(self.backbone.channels) == 1 and self.backbone.strides[0] <= 16
+            self.pyramid = FeaturePyramid(
+                self.backbone.channels, channels, top_down, plain, global_level, stages
+            )
         count, learned = len(self.template.nodes), queries == "learned"
         self.content = (
             nn.Embedding(count, channels) if learned else MLP(channels, channels, channels)
@@ -218,7 +224,7 @@ class DeFormer(nn.Module):
         return Meshes(*self.densify(steps[-1]), steps, heatmaps)
 
 
-def _backbone(given: str | Mapping[str, Any] | PoseFrontEnd) -> nn.Module:
+def _backbone(given: str | Mapping[str, Any] | PoseFrontEnd) -> Any:
     if isinstance(given, str):
         return Backbone(given)
     if isinstance(given, Mapping):

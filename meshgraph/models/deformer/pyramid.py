@@ -22,7 +22,7 @@ class FeaturePyramid(nn.Module):
     """A 1x1 convolution and GroupNorm on each map, from fine to coarse.
 
     Args:
-        widths: The channels of the backbone's maps.
+        widths: The channels of the backbone's last maps.
         top_down: Whether coarse maps are added to finer ones, as in an FPN.
         spread: Whether the first map also gives one of twice and one of half its resolution, which
             makes a small pyramid of a plain ViT's one map.
@@ -54,7 +54,9 @@ class FeaturePyramid(nn.Module):
         self.levels = len(widths) + 2 * spread + global_level
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        maps = [x.contiguous(memory_format=torch.channels_last) for x in maps]
+        maps = [
+            x.contiguous(memory_format=torch.channels_last) for x in maps[-len(self.projections) :]
+        ]
         levels = [project(x) for project, x in zip(self.projections, maps, strict=True)]
         levels[0] = self.stages(levels[0])
         for level, smooth in reversed(list(enumerate(self.smooth))):

@@ -312,7 +312,7 @@ def _kernel(function: Any, dtype: torch.dtype, group: int, channels: int, score:
 
 
 def _look_ahead(key: Tensor, edges: int) -> int:
-    """How many edges ahead to prefetch. It nearly halves the time from memory, but slows the cache."""
+    """How many edges ahead to prefetch. It halves the time from memory, but slows the cache."""
     return edges if key.nbytes > _CACHED_BYTES else 0
 
 

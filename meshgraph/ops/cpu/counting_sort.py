@@ -34,7 +34,8 @@ def _sort(
         ptr[row] = 0
     for e in range(num_edges):
         ptr[rows[e] + 1] += 1
-    # Each row's first slot goes one place to the right, where filling the row turns it into its end.
+    # Each row's first slot goes one place to the right, where filling the row turns it into its
+    # end.
     total, count, largest, tile_start, next_tile = 0, 0, 0, 0, 0
     for row in range(num_rows):
         if total + row >= next_tile:

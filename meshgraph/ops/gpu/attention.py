@@ -318,7 +318,7 @@ def _plan(rows: Adjacency, features: Tensor) -> tuple[int, tuple[Any, ...], dict
 
 
 def _terms(inputs: Sequence[Any], score: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The bias, vectors and features, with the query in place of an absent one; and their constants."""
+    """The bias, vectors and features, with the query for an absent one; and their constants."""
     query, _, _, bias, _, vectors, features = inputs
     views = (
         view(x, rank) or view(query, 4) for x, rank in ((bias, 3), (vectors, 4), (features, 4))

@@ -1,0 +1,103 @@
+"""Cases for DeFormer, against the same network on masked SDPA and ``grid_sample``."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from benchmarks.attention import dense_mask
+from benchmarks.deformable import grid_sample_attention
+from benchmarks.harness import Case, Run
+from meshgraph.graphs import Body
+from meshgraph.models import DeFormer
+from meshgraph.models.deformer.ablations import FullSelfAttention
+from meshgraph.nn import deformable_mesh_attention, fusion
+
+_HRNET = {"name": "hrnet_w48", "levels": [1, 2, 3, 4], "feature_location": ""}
+_SMALL = {"name": "resnet18", "levels": [1, 2, 3, 4]}
+_CROP = (256, 192)
+
+
+def _model(vertices: int, backbone: Any, device: torch.device) -> DeFormer:
+    """At 6,890 vertices or fewer the body is of SMPL's size, as in the paper."""
+    body = Body.default() if vertices > 6890 else Body.default().coarsen(6890)
+    model = DeFormer(body, vertices, backbone, dropout=0.0)
+    for layer in model.layers:  # as after training: queries move, and sample different places
+        for lin in (
+            layer.psi.second,
+            layer.cross_attention.lin_offset,
+            layer.cross_attention.lin_weight,
+        ):
+            torch.nn.init.normal_(lin.weight, std=0.02)
+    return model.to(device).eval()
+
+
+def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool = True) -> Run:
+    """``call`` on the same parameters, with PyTorch's attention, sampling and linear layers."""
+    twin, template = copy.deepcopy(model, {id(p): p for p in model.parameters()}), model.template
+    mask = (
+        torch.where(dense_mask(template.edge_index, len(template.nodes)), 0.0, -torch.inf)
+        if masked
+        else None
+    )
+    for layer in twin.layers:
+        layer.self_attention.__class__, layer.self_attention.mask = FullSelfAttention, mask
+
+    def run() -> Tensor:
+        with (
+            mock.patch.object(
+                deformable_mesh_attention,
+                "deformable_attention",
+                lambda *args: grid_sample_attention(*args[:3]),
+            ),
+            mock.patch.object(fusion, "linear", torch.nn.functional.linear),
+        ):
+            return call(twin)
+
+    return run
+
+
+def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    for vertices in [431] if quick else [431, 1723, 6890, 13718]:
+        sizes = [(64, 48), (32, 24), (16, 12), (8, 6), (1, 1)]
+        model = _model(vertices, _SMALL, device)
+        maps = [
+            torch.randn(1, *size, 256, device=device).movedim(-1, 1).requires_grad_()
+            for size in sizes
+        ]
+
+        def decode(net: DeFormer, maps: list[Tensor] = maps) -> Tensor:
+            return torch.stack(net.decode(maps)[0][1:])
+
+        contenders = {
+            "meshgraph": lambda model=model, decode=decode: functools.partial(decode, model),
+            "SDPA and grid_sample": functools.partial(_baseline, model, decode),
+        }
+        yield Case(
+            {"queries": vertices + 14},
+            contenders,
+            [*maps, *model.layers.parameters()],
+            tolerance=2e-2,
+        )
+
+
+def model_cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    """The paper's Table 6, for one crop of 256 x 192."""
+    for vertices in [431] if quick else [431, 1723, 6890]:
+        model = _model(vertices, _SMALL if quick else _HRNET, device)
+        image = torch.rand(1, 3, *_CROP, device=device)
+
+        def recover(net: DeFormer, image: Tensor = image) -> Tensor:
+            result = net(image)
+            return torch.cat([result.vertices, *result.nodes[1:]], 1)
+
+        contenders = {
+            "meshgraph": lambda model=model, recover=recover: functools.partial(recover, model),
+            "SDPA and grid_sample": functools.partial(_baseline, model, recover),
+            "full attention": functools.partial(_baseline, model, recover, masked=False),
+        }
+        yield Case({"queries": vertices + 14}, contenders, [*model.parameters()], tolerance=None)
