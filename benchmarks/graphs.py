@@ -17,6 +17,8 @@ from meshgraph.graphs import Body, Skeleton
 from meshgraph.io import read_mesh
 from meshgraph.io.files import reading
 
+_SEPARATORS = str.maketrans(',;"', "   ")
+
 Graphs = list[tuple[Tensor, int]]
 """The edges and node count of one graph, or of a new one for each step."""
 
@@ -76,20 +78,30 @@ GRAPHS: dict[str, Callable[[], Graphs]] = {
 }
 
 
+def _ends(line: str) -> list[int] | None:
+    """The two whole numbers that a line starts with, if it does."""
+    try:
+        numbers = [float(word) for word in line.translate(_SEPARATORS).split()[:2]]
+    except ValueError:
+        return None
+    return (
+        [*map(int, numbers)] if len(numbers) == 2 and all(x.is_integer() for x in numbers) else None
+    )
+
+
 def read_graph(path: Path) -> Graphs:
-    """A mesh, or a text file with two node names on each line. Its edges are taken both ways."""
+    """A mesh, or text with two node numbers on each line after any header. Edges go both ways."""
     if path.suffix.lower() in (".obj", ".ply", ".glb"):
         mesh = read_mesh(path)
         return [(mesh.edge_index, mesh.num_nodes)]
     with reading(path):
-        lines = path.read_text("utf-8-sig").translate(str.maketrans(",;", "  ")).splitlines()
-        rows = [words[:2] for line in lines if (words := line.split()) and words[0][0] not in "#%"]
-        if rows and not rows[0][0].isdigit() and rows[-1][0].isdigit():
-            del rows[0]  # a header
-        if not rows or min(map(len, rows)) < 2:
-            raise ValueError("an edge list has two nodes on each line")
-        ends = np.array(rows)
-        names, ends = np.unique(
-            ends.astype(int) if np.char.isdigit(ends).all() else ends, return_inverse=True
-        )
-    return [(to_undirected(torch.from_numpy(ends).view(-1, 2).T), len(names))]
+        rows: list[list[int]] = []
+        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            if ends := _ends(line):
+                rows.append(ends)
+            elif rows and line.translate(_SEPARATORS).strip()[:1] not in ("", "#", "%"):
+                raise ValueError(f"line {number} does not start with two node numbers")
+        if not rows:
+            raise ValueError("no line starts with two node numbers")
+    names, edges = np.unique(rows, return_inverse=True)
+    return [(to_undirected(torch.from_numpy(edges).view(-1, 2).T), len(names))]

@@ -63,5 +63,5 @@ def test_the_graph_attention_benchmark_takes_an_edge_list(example, tmp_path):
         ".png",
     }
     (tmp_path / "bad.txt").write_text("1 2\n3\n")
-    with pytest.raises(SystemExit, match=r"bad\.txt: an edge list has two nodes"):
+    with pytest.raises(SystemExit, match=r"bad\.txt: line 2 does not start"):
         example("benchmarks.graph_attention", "bad.txt")

@@ -30,7 +30,12 @@ class Photo(NamedTuple):
     height: float
 
     def image(self) -> Image.Image:
-        return read_image(self.path)
+        image = read_image(self.path)
+        if image.height != self.height:
+            raise ValueError(
+                f"{self.path} is {image.height} pixels tall, but was labelled at {self.height}"
+            )
+        return image
 
     def prominent(self, fewest: int = 8, least_height: float = 1 / 3) -> np.ndarray:
         """``[P]``: who has that many keypoints, and a box of that share of the photo's height."""
@@ -49,7 +54,14 @@ def _photo(path: Path, height: float, people: list[dict[str, Any]], layout: Skel
     areas = [p.get("area", box[2] * box[3] / 2) for p, box in zip(people, boxes, strict=True)]
     boxes[:, 2:] += boxes[:, :2]
     crowds = np.array([bool(p.get("iscrowd")) for p in people], bool)
-    return Photo(path, np.nan_to_num(points), boxes, np.array(areas, float), crowds, height)
+    return Photo(
+        path,
+        np.where(points[..., 2:] > 0, points, 0),
+        boxes,
+        np.array(areas, float),
+        crowds,
+        height,
+    )
 
 
 def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:

@@ -52,8 +52,8 @@ def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: 
         along = ((4 + 7 * sample) % _SAMPLES + 0.5) / _SAMPLES  # the middle first
         row, column = int(y + along * dy), int(x + along * dx)
         u, v = fields[2 * limb, row, column], fields[2 * limb + 1, row, column]
-        if length < 1:  # too short to have a direction
-            return np.sqrt(u * u + v * v)
+        if length < 1:  # too short to have a direction, so any limb that has one comes first
+            return np.sqrt(u * u + v * v) / 2
         total += (u * dx + v * dy - _ASKEW * abs(u * dy - v * dx)) / length
         if sample == 2 and total < _AFFINITY:
             return 0.0

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from meshgraph.models.mobile_inference import is_mobile, mobile_maps
-from meshgraph.ops.custom import is_eager, needs_plain_ops
+from meshgraph.models.mobile_inference import can_fuse, is_mobile, mobile_maps
 
 
 class Backbone(nn.Module):
@@ -100,12 +99,13 @@ class Backbone(nn.Module):
         if images.dim() != 4 or images.shape[1] != 3:
             raise ValueError(f"images must have shape [B, 3, H, W], got {list(images.shape)}")
         white = 255 if images.dtype == torch.uint8 else 1
-        mobile = images.is_cpu and is_eager() and not needs_plain_ops() and is_mobile(self.net)
+        mobile = can_fuse(self.net, images)
         layout = torch.contiguous_format if mobile else torch.channels_last
         x = images.contiguous(memory_format=layout).to(self.mean)
         x = torch.addcmul(-self.mean / self.spread, x, 1 / (white * self.spread))
-        # Whole cells at every level, with the mean colour to the right and below.
-        right, below = (-side % self.strides[-1] for side in (x.shape[3], x.shape[2]))
+        # Whole cells, with the mean colour to the right and below. MobileNets round up themselves.
+        cell = min(self.strides[-1], 16) if is_mobile(self.net) else self.strides[-1]
+        right, below = (-side % cell for side in (x.shape[3], x.shape[2]))
         x = nn.functional.pad(x, (0, right, 0, below)) if right or below else x
         x = x.to(next(self.net.parameters()).dtype)
         maps = mobile_maps(self.net, x) if mobile else self.net(x)

@@ -1,5 +1,7 @@
 """Runs timm's MobileNets with each block as one kernel, wherever no gradient is needed."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,18 +9,14 @@ from torch import Tensor, nn
 
 from meshgraph.nn.chains import run_fused
 from meshgraph.nn.fusion import hook_tables
-from meshgraph.ops.convolution import serves
+from meshgraph.ops.custom import autocast_dtype, is_eager, needs_plain_ops
 
 # These blocks run their children in order.
 _BLOCKS = ("InvertedResidual", "DepthwiseSeparableConv")
 
 
 def is_mobile(net: Any) -> bool:
-    return type(net).__name__ == "EfficientNetFeatures" and not (
-        net.feature_hooks
-        or net.grad_checkpointing
-        or any(any(hook_tables(m)) for m in (net, *net.blocks))
-    )
+    return type(net).__name__ == "EfficientNetFeatures"
 
 
 def _flat(layers: Any) -> list[nn.Module]:
@@ -26,27 +24,35 @@ def _flat(layers: Any) -> list[nn.Module]:
     return [part for layer in layers for part in (layer, *layer._modules.values())]
 
 
-def _block(block: Any, x: Tensor) -> Tensor | None:
-    if type(block).__name__ not in _BLOCKS or any(hook_tables(block)):
+def _block(block: Any, x: Tensor, before: Sequence[nn.Module] = ()) -> Tensor | None:
+    if (
+        type(block).__name__ not in _BLOCKS
+        or any(hook_tables(block))
+        or (before and block.has_skip)
+    ):
         return None
-    return run_fused(x, _flat(block._modules.values()), block.has_skip)
+    return run_fused(x, _flat([*before, *block._modules.values()]), block.has_skip)
 
 
-def _for_onednn(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
+def can_fuse(net: Any, x: Tensor) -> bool:
+    """Whether :func:`mobile_maps` may stand in for ``net``."""
+    if not (is_mobile(net) and x.is_cpu and is_eager()) or needs_plain_ops():
+        return False
+    hooked = any(any(hook_tables(module)) for module in (net, *net.blocks))
+    return not (hooked or net.feature_hooks or net.grad_checkpointing or 0 in net._stage_out_idx)
 
 
 def mobile_maps(net: Any, x: Tensor) -> list[Tensor]:
     """``net(x)``. Blocks that are not trained stay in float32 under autocast."""
-    with torch.autocast("cpu", enabled=False):
-        fused = run_fused(x, _flat([net.conv_stem, net.bn1])) if serves(x) else None
-    x = net.bn1(net.conv_stem(_for_onednn(x))) if fused is None else fused
-    maps = [x] if 0 in net._stage_out_idx else []
+    exact = torch.autocast("cpu", enabled=False) if autocast_dtype(x) else contextlib.nullcontext()
+    stem, maps = [net.conv_stem, net.bn1], []  # the stem joins the first block's kernel
     for index, stage in enumerate(net.blocks, 1):
         for block in stage:
-            with torch.autocast("cpu", enabled=False):
-                fused = _block(block, x)
-            x = block(_for_onednn(x)) if fused is None else fused
+            with exact:
+                fused = _block(block, x, stem)
+            if fused is None:
+                fused = nn.Sequential(*stem, block)(x.contiguous(memory_format=torch.channels_last))
+            x, stem = fused, []
         if index in net._stage_out_idx:
             maps.append(x)
     return maps

@@ -55,7 +55,7 @@ class PoseMachine(nn.Module):
         backbone: A timm name, or the arguments of a :class:`~meshgraph.models.Backbone`.
         channels: The width of the stages.
         stages: How many there are.
-        dropout: The chance that a value of the trunk's maps is dropped in training.
+        dropout: The chance that a channel of the trunk's maps is dropped in training.
         size: :func:`meshgraph.detect` scales a picture to the area of a square with this side.
 
     Attributes:
@@ -109,26 +109,20 @@ class PoseMachine(nn.Module):
 
     def _merge(self, maps: list[Tensor]) -> Tensor:
         merged: Any = 0
+        height, width = maps[self.backbone.strides.index(self._stride)].shape[2:]
         for x, stride, lateral in zip(maps, self.backbone.strides, self.lateral, strict=True):
             if not torch.is_autocast_enabled(x.device.type):
                 x = x.to(self.norm.weight.dtype)
             if stride < self._stride:
                 x = functional.pixel_unshuffle(x, self._stride // stride)
-            if (
-                self.training and self.dropout
-            ):  # whole channels: neighbours would fill in for a cell
-                x = functional.dropout2d(x, self.dropout)
-            x = run_layers(x, [lateral])
+            x = run_layers(functional.dropout2d(x, self.dropout, self.training), [lateral])
             if stride > self._stride:
                 x = functional.interpolate(x, scale_factor=stride // self._stride, mode="bilinear")
-            merged = merged + x
+            merged = merged + x[..., :height, :width]
         x = self.norm(merged.movedim(1, -1)).movedim(-1, 1)
         # Channels go last for oneDNN, and first for the fused factors.
-        return (
-            x
-            if torch.is_grad_enabled() or not isinstance(self.stages[0].first, TuckerConv2d)
-            else x.contiguous()
-        )
+        fused = isinstance(self.stages[0].first, TuckerConv2d) and not x.requires_grad
+        return x.contiguous() if fused else x
 
     def _read(self, x: Tensor) -> PoseMaps:
         maps = functional.pixel_shuffle(run_layers(x, [self.head]), 2)

@@ -33,7 +33,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
     steps: list[Any] = []
     for layer in layers:
         kind = type(layer)
-        if any(hook_tables(layer)):
+        if layer._forward_hooks or layer._forward_pre_hooks:
             return None
         if kind is nn.Identity:
             continue
@@ -65,7 +65,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
 
 def run_fused(x: Tensor, layers: Sequence[nn.Module], skip: bool = False) -> Tensor | None:
     """The layers in turn, plus ``x`` if ``skip``; or ``None`` if they have to run themselves."""
-    steps = _steps(layers) if serves(x) else None
+    steps = _steps(layers) if serves(x) and not any(hook_tables(layers[0])) else None
     return convolution_chain(x, steps, skip) if steps else None
 
 

@@ -75,7 +75,7 @@ class DetectionTask:
         """PCK and its complement, spurious people in a photo, and AP."""
         detections, counts = [], np.zeros(3)
         for photo in tqdm(photos, "detecting", leave=False, disable=None):
-            detections.append(detect(photo.path, model, **self.options))
+            detections.append(detect(photo.image(), model, **self.options))
             counts += count_photo(detections[-1], photo)
         pck = float(counts[0] / max(counts[1], 1))
         scores = {"pck": pck, "missed": 1 - pck, "spurious": float(counts[2] / len(photos))}

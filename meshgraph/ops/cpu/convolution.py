@@ -20,7 +20,7 @@ from meshgraph.ops.convolution import MAX_DILATION, Convolution
 from meshgraph.ops.cpu import matmul
 from meshgraph.ops.cpu.array import Array, clipped_to, reblock, starting_at
 from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.matmul import LANES, multiply
+from meshgraph.ops.cpu.matmul import LANES, WIDTH, multiply
 from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.vector import evens, where_above
 from meshgraph.ops.memory import allocate
@@ -29,6 +29,7 @@ Steps: TypeAlias = Any
 Matrix: TypeAlias = Any
 Panels: TypeAlias = Any
 Line: TypeAlias = Any
+Scalars: TypeAlias = Any
 
 _PAIR, _ZERO = 2 * LANES, np.float32(0)
 _MARGIN = MAX_DILATION + 3 * 16  # reads may pass either end of a plane; those lanes are not used
@@ -132,16 +133,31 @@ def _unfold(
 
 
 @inline
-def _finish(step: Any, planes: Matrix, skip: Matrix, adds: bool) -> None:
-    low, high = step[7:9]
-    if not (adds or step[1] or step[2] or low > -math.inf or high < math.inf):
-        return
-    out, more = reblock(planes, 1, LANES), reblock(skip, 1, LANES)
-    for c in range(step[13]):
-        scale, shift = _affine(step, c)
-        for x in range(0, out.size, LANES):
-            value = _clamp(out[0, c, x] * scale + shift, low, high)
-            out[0, c, x] = value + more[0, c, x] if adds else value
+def _dense(
+    step: Any, depth: int, given: Matrix, result: Matrix, skip: Matrix, adds: bool, panel: Panels,
+    affine: Any, nothing: Matrix,
+) -> None:  # fmt: skip
+    """The product with the weights, finished a tile at a time while that is in L1."""
+    low, high, outputs = step[7], step[8], step[13]
+    finishes = adds or bool(step[1]) or bool(step[2]) or low > -math.inf or high < math.inf
+    for c in range(outputs if finishes else 0):
+        affine[2 * c], affine[2 * c + 1] = _affine(step, c)
+    for p in range(0, result.size, WIDTH):
+        tile, out = starting_at(given, (0, 0, p)), starting_at(result, (0, 0, p))
+        multiply(
+            step[0],
+            depth,
+            1,
+            clipped_to(tile, min(tile.size, WIDTH)),
+            nothing,
+            out,
+            panel,
+            outputs,
+            depth,
+        )
+        for c in range(outputs if finishes else 0):
+            value = _clamp(out[0, c] * affine[2 * c] + affine[2 * c + 1], low, high)
+            out[0, c] = value + skip[0, c, p] if adds else value
 
 
 def _chain(
@@ -154,6 +170,8 @@ def _chain(
     skip: int,
     scratch: Panels,
     panels: Panels,
+    affines: Scalars,
+    planes: int,
     columns: Line,
     nothing: Matrix,
     height: int,
@@ -161,15 +179,14 @@ def _chain(
 ) -> None:
     image, band = divmod(task, bands)
     start, end = band * height // bands, (band + 1) * height // bands
-    source, target = (
-        starting_at(scratch, (2 * thread, 0, _MARGIN)),
-        starting_at(scratch, (2 * thread + 1, 0, _MARGIN)),
-    )
+    source = starting_at(scratch, (2 * thread, 0, _MARGIN))
+    target = starting_at(scratch, (2 * thread + 1, 0, _MARGIN))
+    affine = starting_at(affines, 2 * planes * thread)
     for index in range(count):
         step, first, last = steps[index], start, end
         for later in range(count - 1, index, -1):
             first, last = _input_rows(steps[later], first, last)
-        stride, reach, depthwise, inputs, outputs, _, width = step[9:]
+        stride, reach, depthwise, inputs, _, _, width = step[9:]
         top, bottom = _input_rows(step, first, last)
         narrow = (width - 1) // stride + 1
         pixels = (last - first) * narrow
@@ -186,35 +203,18 @@ def _chain(
         else:
             if reach:
                 _unfold(step, source, target, columns, top, first, last)
-                given, inputs, source, target = (
-                    clipped_to(target, pixels),
-                    9 * inputs,
-                    target,
-                    source,
-                )
-            final = index == count - 1
+                given, inputs = clipped_to(target, pixels), 9 * inputs
+                source, target = target, source
+            final, corner = index == count - 1, (image, 0, first * narrow)
             result = (
-                clipped_to(starting_at(out, (image, 0, first * narrow)), pixels)
+                clipped_to(starting_at(out, corner), pixels)
                 if final
                 else clipped_to(target, pixels)
             )
-            multiply(
-                step[0],
-                inputs,
-                1,
-                given,
-                nothing,
-                result,
-                starting_at(panels, thread),
-                outputs,
-                inputs,
-            )
-            _finish(
-                step,
-                result,
-                clipped_to(starting_at(x, (image, 0, first * narrow)), pixels),
-                final and skip > 0,
-            )
+            _dense(
+                step, inputs, given, result, clipped_to(starting_at(x, corner), pixels),
+                final and skip > 0, starting_at(panels, thread), affine, nothing,
+            )  # fmt: skip
         source, target = target, source
 
 
@@ -223,6 +223,11 @@ def _kernel() -> Kernel:
     return Kernel(
         _chain, Steps=_STEP.table, Line=Array(torch.float32, 1, (1, LANES)), **matmul.KINDS
     )
+
+
+@functools.lru_cache(64)
+def _counting(count: int) -> Tensor:
+    return torch.arange(count, dtype=torch.float32, device="cpu")
 
 
 def run_chain(x: Tensor, steps: Sequence[Convolution], skip: bool) -> Tensor:
@@ -246,14 +251,14 @@ def run_chain(x: Tensor, steps: Sequence[Convolution], skip: bool) -> Tensor:
     for *_, stride, reach, _, _, _, _, wide in reversed(rows):
         tall = (tall - 1) * stride + 2 * reach + 1
         pitch = max(pitch, tall * wide)
-    pitch = (
-        pitch + 2 * _MARGIN + 31
-    ) // 32 * 32 + 16  # odd in cache lines, so planes do not collide
+    # An odd number of cache lines, so that planes do not collide.
+    pitch = (pitch + 2 * _MARGIN + 31) // 32 * 32 + 16
     out = allocate(x, (batch, inputs, height, width))
     table = _STEP.pack_table(rows)
     _kernel()(
         batch * bands, threads, table.data_ptr(), len(rows), x.flatten(2), out.flatten(2), skip,
         allocate(x, (2 * threads, planes, pitch)), matmul.allocate_panels(x, threads),
-        torch.arange(x.shape[3] + LANES, dtype=x.dtype, device=x.device), None, height, bands,
+        x.new_empty(2 * threads * planes), planes, _counting(x.shape[3] + LANES), None, height,
+        bands,
     )  # fmt: skip
     return out
