@@ -10,14 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from meshgraph import __version__
+from meshgraph.extras import MissingExtra, naming_extras
 
 _HYDRA_COMMANDS = {
     "train": "train a model; takes Hydra overrides such as data.root=FOLDER",
     "evaluate": "score a checkpoint; takes Hydra overrides such as data.root=FOLDER",
-}
-_EXTRAS = {
-    **dict.fromkeys(("hydra", "lightning", "omegaconf", "h5py", "pycocotools"), "train"),
-    **dict.fromkeys(("av", "timm", "huggingface_hub"), "vision"),
 }
 
 
@@ -141,11 +138,7 @@ def _run(words: list[str]) -> None:
 def main(words: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        _run(list(sys.argv[1:] if words is None else words))
-    except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
-            raise
-        install = f'pip install ".[{_EXTRAS[error.name]}]"'
-        sys.exit(f"error: this needs {error.name}; in meshgraph's folder, run {install}")
-    except (ValueError, OSError) as error:
+        with naming_extras():
+            _run(list(sys.argv[1:] if words is None else words))
+    except (ValueError, OSError, MissingExtra) as error:
         sys.exit(f"error: {error}")

@@ -1,6 +1,9 @@
 """The project as a user meets it: imports, examples, docs and benchmarks."""
 
+import inspect
+import pkgutil
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +14,10 @@ import trimesh
 
 from benchmarks import report
 from benchmarks.harness import Case, Unavailable, measure
+from meshgraph import cli
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run(*args, cwd=ROOT):
@@ -56,9 +61,7 @@ def test_quickstart_learns_and_prints_once(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_docs_run_and_link(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, scope = page.read_text(), {}
@@ -92,3 +95,52 @@ def test_the_harness_keeps_lost_rows_and_refuses_wrong_ones():
     contenders["wrong gradient"] = lambda: lambda: x + x.detach()
     with pytest.raises(AssertionError, match="wrong gradient disagrees on result 1"):
         measure(Case({}, contenders, [x]), x.device)
+
+
+def documented_commands():
+    text = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    for block in re.findall(r"^```bash\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
+        lines = (
+            line.replace("$BODY", "data.smpl=a data.regressor=b") for line in block.splitlines()
+        )
+        yield from (
+            shlex.split(line, comments=True)[1:]
+            for line in lines
+            if line.startswith("meshgraph ") and "..." not in line
+        )
+
+
+@pytest.mark.parametrize("words", documented_commands(), ids=" ".join)
+def test_documented_commands_are_accepted(words):
+    """They need a user's files, so they are parsed here, and run in a small form by other tests."""
+    if words[0] not in ("train", "evaluate"):
+        options = vars(cli._parser().parse_args(words))
+        inspect.signature(pkgutil.resolve_name(options.pop("function"))).bind(**options)
+        return
+    hydra = pytest.importorskip("hydra")
+    overrides = [
+        word.split(",")[0] if "-m" in words and "[" not in word else word
+        for word in words[1:]
+        if word != "-m"
+    ]
+    with hydra.initialize_config_dir(str(ROOT / "configs"), version_base="1.3"):
+        config = hydra.compose(words[0], overrides)
+    assert not pytest.importorskip("omegaconf").OmegaConf.missing_keys(config)
+
+
+def test_help_imports_no_torch():
+    imports = run("-X", "importtime", "-m", "meshgraph", "--help").stderr
+    assert "meshgraph.cli" in imports and "torch" not in imports
+
+
+@pytest.mark.parametrize(
+    ("package", "words", "extra"),
+    [("timm", "detect", "vision"), ("av", "capture", "vision"), ("hydra", "train", "train")],
+)
+def test_a_missing_extra_is_named(package, words, extra, monkeypatch, tmp_path):
+    (tmp_path / "a.mp4").write_text("a")
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, "hydra.core.hydra_config", raising=False)
+    files = [] if words == "train" else [str(tmp_path / "a.mp4"), "-o", str(tmp_path / "a.bvh")]
+    with pytest.raises(SystemExit, match=rf"needs {package}.*\[{extra}\]"):
+        cli.main([words, *files, *["--trunk", "."] * (words == "detect")])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from meshgraph.extras import naming_extras
 from meshgraph.io.atomic import atomic_path
 from meshgraph.io.detections import MAX_FRAMES
 
@@ -71,7 +72,8 @@ class Video:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
-        import av
+        with naming_extras():
+            import av
 
         self.path.stat()
         try:
@@ -112,7 +114,8 @@ class Video:
 
 def write_video(path: str | os.PathLike[str], frames: Iterable[Image.Image], fps: float) -> None:
     """Writes pictures of one size as H.264, atomically and as they come."""
-    import av
+    with naming_extras():
+        import av
 
     first = next(frames := iter(frames))
     with atomic_path(path) as scratch, av.open(str(scratch), "w") as container:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from meshgraph.extras import naming_extras
 from meshgraph.models.mobile_inference import can_fuse, is_mobile, mobile_maps
 
 
@@ -69,7 +70,8 @@ class Backbone(nn.Module):
 
     def create(self, **extra: Any) -> Any:
         """A new timm model of this kind."""
-        import timm
+        with naming_extras():
+            import timm
 
         # Names such as hf-hub:... would let a checkpoint choose what is downloaded.
         if ":" in self.name or not timm.is_model(self.name):

@@ -18,7 +18,7 @@ from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model
 
 PRESETS = ("accurate", "fast")
-THRESHOLD = 0.25
+THRESHOLD = 0.3
 MAX_SIZE = 2048
 _LONGEST = 3  # times ``size``: a panorama is scaled by its length
 Detector = PoseMachine | str | os.PathLike[str]
