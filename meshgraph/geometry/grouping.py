@@ -4,6 +4,8 @@ Every pair of peaks that could be a limb is scored by the field between them. Pa
 people from the best down, unless that would give someone a joint twice.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from meshgraph.geometry.collapse import compiled
@@ -13,6 +15,7 @@ MOST_PEAKS = 128
 _SAMPLES = 9
 _PEAK, _AFFINITY = 0.01, 0.03  # low, since a weak joint counts only if a limb leads to it
 _ASKEW = 0.3  # the penalty on a field that runs across a limb, and so belongs to another
+_SURE, _NEAR = 0.8, 0.13  # a score, and a share of a person's size
 _FLAT, _MOST_GAIN = (0.0, 1.0), 1.25
 
 
@@ -130,3 +133,24 @@ def group_people(
 def person_scores(people: np.ndarray) -> np.ndarray:
     """``[P]``: the mean of each person's six highest confidences: a face and shoulders will do."""
     return np.sort(people[..., 2], -1)[..., -6:].mean(-1)
+
+
+def without_doubles(people: np.ndarray, mirrored: Sequence[int]) -> np.ndarray:
+    """Drops a doubtful person who mostly lies on an earlier one, either way round.
+
+    A network that cannot tell front from back sees both.
+    """
+    doubtful = np.flatnonzero(person_scores(people) < _SURE)
+    if len(people) < 2 or not len(doubtful):
+        return people
+    points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
+    sizes = (np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)).max(1)
+    apart = (
+        np.linalg.norm(x[:, None] - points[doubtful], axis=-1)
+        for x in (points, points[:, mirrored])
+    )
+    near = (np.fmin(next(apart), next(apart)) < _NEAR * sizes[:, None, None]).sum(-1)
+    covered = 2 * near >= (people[doubtful, :, 2] > 0).sum(-1)
+    return np.delete(
+        people, doubtful[(covered & (np.arange(len(people))[:, None] < doubtful)).any(0)], 0
+    )

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from meshgraph.geometry.crops import pixels
-from meshgraph.geometry.grouping import group_people
+from meshgraph.geometry.grouping import group_people, without_doubles
 from meshgraph.graphs import Skeleton
 from meshgraph.io.images import read_image
 from meshgraph.models import PoseMachine
@@ -23,6 +23,7 @@ MAX_SIZE = 2048
 _LONGEST = 3  # times ``size``: a panorama is scaled by its length
 Detector = PoseMachine | str | os.PathLike[str]
 Detect = functools.partial[np.ndarray]
+_MIRRORED = PoseMachine.skeleton.mirrored
 _COCO17 = [PoseMachine.skeleton.index(name) for name in Skeleton.named("coco17").names]
 
 
@@ -113,5 +114,6 @@ def _detect(
     maps = machine(pixels(picture)[None].to(machine.norm.weight.device), stages)
     heatmaps, fields = (x[0].float().cpu().numpy() for x in (maps.heatmaps, maps.fields))
     people = group_people(heatmaps, fields, machine.limbs.numpy(), threshold)
+    people = without_doubles(people, _MIRRORED)
     people[..., :2] *= machine.stride * given / scaled
     return people[:, _COCO17].astype(np.float32)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from meshgraph.geometry.cameras import fit_camera, to_image
 from meshgraph.geometry.crops import PADDING, Crop
-from meshgraph.geometry.grouping import group_people
+from meshgraph.geometry.grouping import group_people, without_doubles
 from meshgraph.geometry.part_maps import draw_maps
 from meshgraph.geometry.raster import draw_mesh, rasterize
 from meshgraph.models import PoseMachine
@@ -54,6 +54,14 @@ def test_one_person_comes_back_to_a_hundredth_of_a_cell(frame, x, y, angle):
 )
 def test_people_are_kept_apart(people):
     assert regroup(np.stack([person(*each) for each in people])).max() < 0.5
+
+
+def test_a_doubtful_mirror_image_is_dropped_and_a_sure_one_is_kept():
+    one, mirrored = person(10, 50, 30), PoseMachine.skeleton.mirrored
+    people = np.stack(
+        [one, one[mirrored], person(10, 70, 30) * [1, 1, 0.6], one[mirrored] * [1, 1, 0.5]]
+    )
+    assert np.array_equal(without_doubles(people, mirrored), people[:3])
 
 
 def test_missing_joints_stay_missing_and_noise_is_nobody():

@@ -1,4 +1,4 @@
-"""The bundled lifter and the BVH export on the CMU test split."""
+"""The bundled weights and the BVH export on the test splits."""
 
 import tarfile
 from pathlib import Path
@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from meshgraph.datasets import MocapPoses
+from meshgraph.datasets import MocapPoses, read_coco
 from meshgraph.datasets.rigs import standard_joints
 from meshgraph.io import read_bvh
 from meshgraph.pipelines.lifting import load_lifter
+from meshgraph.training.detection import DetectionTask
 from meshgraph.training.lifting import LiftingTask
 from tests.pipelines.test_animation import export_error
 
@@ -36,6 +37,15 @@ def test_the_model_card_gives_the_lifters_scores(folder, row, options):
     )
     found = [scores[name] for name in ("mpjpe", "pa_mpjpe", "limb_pa_mpjpe")]
     assert found == pytest.approx([float(cell) for cell in line.split("|")[-4:-1]], abs=0.5)
+
+
+def test_the_model_card_gives_the_fast_detectors_scores(user_files):
+    pytest.importorskip("timm"), pytest.importorskip("pycocotools")
+    task, card = DetectionTask(), CARD.with_name("pose-machine.md").read_text()
+    scores = task.score(task.load("fast"), read_coco(user_files.parent / "coco" / "test"))
+    cells = [line for line in card.splitlines() if line.startswith("| `fast` |")][-1].split("|")
+    found = [scores[name] for name in ("pck", "spurious", "ap", "ap50")]
+    assert found == pytest.approx([float(cell) for cell in cells[2:-1]], abs=0.01)
 
 
 def test_export(folder, tmp_path):
