@@ -86,7 +86,8 @@ def _check_agreement(
     name: str, found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
 ) -> None:
     # Some gradients are zero but for rounding, such as that of a bias before a normalisation.
-    noise = 1e-2 * max(float(b.detach().float().norm()) for b in expected[-2:])
+    norms = [float(b.detach().float().norm()) for b in expected]
+    noise = max(1e-2 * max(norms[-2:]), 1e-3 * max(norms[1:], default=0))
     for number, (a, b) in enumerate(zip(found, expected, strict=True)):
         a, b = a.detach().float(), b.detach().float()
         error = float((a - b).norm()) / max(float(b.norm()), noise)

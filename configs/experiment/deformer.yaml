@@ -20,12 +20,14 @@ model:
     heads: 3
     feedforward: 192
     dropout: 0.0
-    stages: 2
+    stages: 3
     start: lifted
-    lifter: {_target_: meshgraph.pipelines.lifting.load_lifter}
+    lifter:  # from experiment=body_lifter; null gives the bundled lifter
+      _target_: meshgraph.pipelines.lifting.load_lifter
+      source: runs/body_lifter/final.safetensors
     upsampler: compact
     smoothing: 3
 task:
-  weights: {vertices: 1, regressed: 0.5, joints: 0.5, flat: 1, laplacian: 0.5, edges: 4, anchor: 0.5, heatmaps: 30}
-optimizer: {lr: 3.0e-3, weight_decay: 0.1, warmup: 50}
+  weights: {vertices: 0.5, regressed: 1, joints: 1, flat: 0.7, laplacian: 0.1, edges: 1, anchor: 0.2, heatmaps: 40, depths: 4}
+optimizer: {lr: 2.0e-3, weight_decay: 0.1, warmup: 100}
 trainer: {precision: bf16-mixed}

@@ -1,6 +1,7 @@
 """Samples for training and evaluation."""
 
 from meshgraph.datasets.bodies import MixedBodies
+from meshgraph.datasets.body_poses import BodyPoses
 from meshgraph.datasets.coco import read_coco
 from meshgraph.datasets.coco_bodies import CocoBodies
 from meshgraph.datasets.h36m import load_h36m
@@ -14,6 +15,7 @@ from meshgraph.datasets.spin import SpinBodies
 from meshgraph.datasets.synthetic import SyntheticBodies
 
 __all__ = [
+    "BodyPoses",
     "CocoBodies",
     "CocoPeople",
     "MetroBodies",

@@ -63,15 +63,19 @@ def drop_joints(count: int, dropped: int, random: Generator, among: list[int]) -
     )
 
 
-def detector_faults(points: Tensor, random: Generator) -> tuple[Tensor, Tensor]:
-    """Keypoints as a detector or another layout would give them, and which of them are missing."""
+def detector_faults(points: Tensor, random: Generator, weak: bool = False) -> tuple[Tensor, Tensor]:
+    """Keypoints as a detector or another layout would give them, and which of them are missing.
+
+    Args:
+        weak: Whether the detector always errs, twice as much, and at times takes left for right.
+    """
     count = len(points)
 
     def chance(p: float | Tensor, each_joint: bool = False) -> Tensor:
         return torch.rand(count, len(JOINTS) if each_joint else 1, 1, generator=random) < p
 
     missing = chance(uniform(random, count, 0, 0.25) * chance(0.35), each_joint=True)
-    faceless, nose_only = chance(0.35), chance(0.1)
+    faceless, nose_only = chance(0.1 if weak else 0.35), chance(0.02 if weak else 0.1)
     missing |= faceless & _mask("nose", "eye", "ear") | nose_only & _mask("eye", "ear")
     missing |= chance(0.03) & _mask("ankle") | chance(0.03) & _mask("knee", "ankle")
     missing |= chance(0.03) & _mask("hip", "knee", "ankle")  # a picture of the upper body
@@ -80,6 +84,10 @@ def detector_faults(points: Tensor, random: Generator) -> tuple[Tensor, Tensor]:
     points[:, _NOSE] = points[:, _NOSE].lerp(
         points[:, _THORAX], (uniform(random, count, 0, 0.8) * nose_only)[:, 0]
     )
+    if weak:
+        points = torch.where(chance(0.025, each_joint=True), points[:, JOINTS.mirrored], points)
+        spread = uniform(random, count, 0.004, 0.022) + 0.07 * chance(0.05, each_joint=True)
+        return points + BODY_HEIGHT * spread * torch.randn(points.shape, generator=random), missing
     noisy = chance(0.5)
     spread = (
         BODY_HEIGHT

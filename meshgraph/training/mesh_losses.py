@@ -10,6 +10,7 @@ from meshgraph.geometry.cameras import to_image
 from meshgraph.geometry.part_maps import draw_maps
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer import Meshes
+from meshgraph.models.deformer.lifted_start import DEPTH_UNIT
 from meshgraph.models.deformer.template import Template
 
 _COCO = 17
@@ -41,20 +42,29 @@ def true_joints(model: DeFormer, batch: Bodies) -> tuple[Tensor, Tensor]:
     return flat, torch.where(solid[..., 3:] > 0, solid, regressed * batch.has_mesh[:, None, None])
 
 
-def _heatmap_loss(logits: Tensor, batch: Bodies) -> Tensor:
-    height, width = logits.shape[2:]
+def _map_losses(maps: Tensor, batch: Bodies) -> dict[str, Tensor]:
+    (logits, depths), (height, width) = maps.float().chunk(2, 1), maps.shape[2:]
     points = (batch.keypoints[:, None, :_COCO].cpu() * torch.tensor([width, height, 1])).numpy()
     size, no_limbs = np.array([0.9 * width]), np.zeros((0, 2), np.int64)
-    maps = torch.from_numpy(np.stack([draw_maps(p, size, no_limbs, height, width) for p in points]))
-    return functional.binary_cross_entropy_with_logits(logits.float(), maps.to(logits.device))
+    drawn = torch.from_numpy(
+        np.stack([draw_maps(p, size, no_limbs, height, width) for p in points])
+    ).to(maps.device)
+    depth, known = (batch.joints[:, :_COCO, 2:] * batch.camera[:, None, :1])[
+        ..., None, None
+    ].unbind(2)
+    counts = drawn * (known > 0)
+    return {
+        "heatmaps": functional.binary_cross_entropy_with_logits(logits, drawn),
+        "depths": ((DEPTH_UNIT * depths - depth).abs() * counts).sum() / counts.sum().clamp(min=1),
+    }
 
 
 def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Tensor]:
     """The paper's ``vertices``, ``joints``, ``regressed``, ``flat`` and ``laplacian``.
 
     Image-space terms are means over the layers. ``edges`` is the error in edge lengths. With
-    ``start="lifted"`` there are also ``heatmaps``, and ``anchor``, which holds the depth and local
-    shape of a sample without 3D labels to the lifted body.
+    ``start="lifted"`` there are also ``heatmaps``, ``depths``, and ``anchor``, which holds the
+    depth and local shape of a sample without 3D labels to the lifted body.
     """
     template, mesh, placed = model.template, batch.has_mesh[:, None], batch.camera[:, :1] > 0
     flat, solid = true_joints(model, batch)
@@ -90,5 +100,5 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Ten
     add("joints", found - solid[..., :3], known)
     add("regressed", result.joints - solid[..., :3], known)
     if result.heatmaps is not None:
-        terms["heatmaps"] = _heatmap_loss(result.heatmaps, batch)
+        terms |= _map_losses(result.heatmaps, batch)
     return terms

@@ -1,6 +1,7 @@
 """Models that a training run starts from, for the configs to name."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -8,7 +9,7 @@ from torch import nn
 from meshgraph.models import Backbone, PoseMachine
 from meshgraph.nn import factorize
 from meshgraph.trunks import Folder, load_pose_weights, load_trunk
-from meshgraph.weights import load_model
+from meshgraph.weights import ASSETS, load_model
 
 
 def pretrained(net: Any, trunk: Folder = None, pose_weights: str | None = None) -> Any:
@@ -22,7 +23,8 @@ def pretrained(net: Any, trunk: Folder = None, pose_weights: str | None = None) 
 
 def resumed(checkpoint: str | os.PathLike[str], trunk: Folder = None) -> Any:
     """A trained model, to fine-tune."""
-    return load_model(checkpoint, trunk=trunk).train()
+    bundled = not Path(checkpoint).exists() and (ASSETS / checkpoint).exists()
+    return load_model(ASSETS / checkpoint if bundled else checkpoint, trunk=trunk).train()
 
 
 def factorized(checkpoint: str | os.PathLike[str], rank: str | float, trunk: Folder = None) -> Any:

@@ -191,7 +191,9 @@ def test_heatmap_peaks_are_finer_than_cells():
         .square()
         .sum(1)
     )
-    peak = heatmap_peaks((0.9 * (-distance / 2).exp()).logit(1e-9).view(1, 1, 32, 24))[0, 0]
+    logits = (0.9 * (-distance / 2).exp()).logit(1e-9).view(1, 1, 32, 24)
+    peak = heatmap_peaks(logits, torch.arange(24.0))[0, 0]
+    assert abs(peak[2] - 9.8) < 0.08
     assert (peak[:2] * torch.tensor([24, 32]) - centre).abs().max() < 0.08
 
 

@@ -45,6 +45,7 @@ def test_train_factorize_fine_tune_and_evaluate(tmp_path, coco):
 
 def test_deformer_on_cached_features(tmp_path, coco):
     data = [f"data.coco={coco}", f"data.mocap={write_bvh_folder(tmp_path / 'bvh')}", "data.size=56"]
+    run(tmp_path, "train", "experiment=body_lifter", f"data.root={tmp_path / 'bvh'}", *SHORT)
     run(
         tmp_path,
         "train",

@@ -46,8 +46,8 @@ class FullCrossAttention(nn.Module):
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
-        self.attention = nn.MultiheadAttention(channels, heads, batch_first=True)
         self.place = nn.Sequential(nn.Linear(2, channels), nn.ReLU(), nn.Linear(channels, channels))
+        self.attention = nn.MultiheadAttention(channels, heads, batch_first=True)
 
     def forward(self, query: Tensor, points: Tensor, maps: Sequence[Tensor], pos: Tensor) -> Tensor:
         (level,) = maps

@@ -31,7 +31,9 @@ class MLP(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = functional.dropout(project(self.first, x).relu(), self.dropout, self.training)
+        hidden = functional.dropout(
+            functional.gelu(project(self.first, x)), self.dropout, self.training
+        )
         return project(self.second, hidden)
 
     def zeroed(self) -> "MLP":
@@ -75,6 +77,10 @@ class DecoderLayer(nn.Module):
             self.cross_attention = FullCrossAttention(channels, heads)
         self.feedforward, self.dropout = MLP(channels, feedforward, channels, dropout), dropout
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(3))
+        # Each block starts small. With full-size ones, normalising after them makes all queries
+        # alike.
+        for block in (self.self_attention, self.cross_attention, self.feedforward):
+            [*block.parameters()][-2].detach().mul_(0.1)  # its last weight
         self.phi = Linear(3, channels // 4)
         self.psi = MLP(channels + channels // 4, channels, 3).zeroed()
 
@@ -84,12 +90,12 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Tensor, nodes: Tensor, pos: Tensor, graph: Any, maps: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The queries' new features ``[B, Q, D]`` and image-space coordinates ``[B, Q, 3]``."""
+        """The queries' new features ``[B, Q, D]``, and their displacements ``[B, Q, 3]``."""
         x = self._add(0, x, self.self_attention(x, graph, pos))
         x = self._add(1, x, self.cross_attention(x, nodes[..., :2], maps, pos))
         x = self._add(2, x, self.feedforward(x))
         place = project(self.phi, centred(nodes)).relu()
-        return x, nodes + _STEP * self.psi(torch.cat([place.to(x.dtype), x], -1))
+        return x, _STEP * self.psi(torch.cat([place.to(x.dtype), x], -1)).to(nodes.dtype)
 
 
 def centred(nodes: Tensor) -> Tensor:

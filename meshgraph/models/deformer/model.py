@@ -1,5 +1,6 @@
 """The whole of DeFormer."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from meshgraph.graphs import Body, Skeleton
 from meshgraph.models.backbone import Backbone
-from meshgraph.models.deformer.decoder import MLP, DecoderLayer, centred
+from meshgraph.models.deformer.decoder import MLP, DecoderLayer
 from meshgraph.models.deformer.dense import CompactUpsampler, LinearUpsampler, ScaleEstimator
 from meshgraph.models.deformer.front_end import PoseFrontEnd
 from meshgraph.models.deformer.lifted_start import LiftedStart
@@ -41,7 +42,7 @@ class Meshes(NamedTuple):
     nodes: list[Tensor]
     """``[B, J + n, 3]`` in image space: the queries at the start, and after each layer."""
     heatmaps: Tensor | None
-    """With ``start="lifted"``, logits ``[B, 17, h, w]``."""
+    """With ``start="lifted"``, ``[B, 34, h, w]``: logits of keypoints, then their depths."""
 
 
 class DeFormer(nn.Module):
@@ -137,9 +138,12 @@ class DeFormer(nn.Module):
             nn.Embedding(count, channels) if learned else MLP(channels, channels, channels)
         )
         self.position = nn.Embedding(count, channels) if learned else MLP(3, channels, channels)
-        self.lifted = None if lifter is None else LiftedStart(channels, lifter)
+        self.lifted = (
+            None
+            if lifter is None
+            else LiftedStart(channels, layers, lifter, self.template, self.skeleton)
+        )
         self.guess = MLP(channels, channels, 3) if start == "learned" else None
-        self.posture = MLP(3, channels, channels) if start == "lifted" else None
         options = (
             channels,
             heads,
@@ -183,16 +187,20 @@ class DeFormer(nn.Module):
     def decode(self, maps: Sequence[Tensor]) -> tuple[list[Tensor], Tensor | None]:
         """From the pyramid's maps to :attr:`Meshes.nodes` and :attr:`Meshes.heatmaps`."""
         (x, pos), heatmaps = self._queries(maps), None
-        if self.lifted is not None and self.posture is not None:
-            nodes, heatmaps = self.lifted(maps[0], self.template)
-            x = x + self.posture(centred(nodes))
-        else:
+        if self.lifted is None:
             nodes = self._fixed_start(pos).expand(len(x), -1, -1)
+        else:
+            nodes, cues, heatmaps = self.lifted(maps[0], self.template)
         steps = [nodes]
-        for layer in self.layers:
-            x, nodes = layer(x, nodes, pos, self.template.edge_index, maps)
-            steps.append(nodes)
-            nodes = nodes.detach()  # as in Deformable DETR; each layer has a loss of its own
+        for index, layer in enumerate(self.layers):
+            run = functools.partial(
+                layer, nodes=nodes, pos=pos, graph=self.template.edge_index, maps=maps
+            )
+            x, moves = (
+                run(x) if self.lifted is None else self.lifted.step(index, run, x, nodes, cues)
+            )
+            steps.append(nodes + moves)
+            nodes = steps[-1].detach()  # as in Deformable DETR; each layer has a loss of its own
         return steps, heatmaps
 
     def densify(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
