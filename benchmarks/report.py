@@ -77,9 +77,8 @@ def table(suite: str, results: dict[str, Any]) -> str:
     rows, versions = results["rows"], ", ".join(f"{k} {v}" for k, v in results["versions"].items())
     parts = [f"{results['hardware']}, {results['threads']} threads; {versions}."]
     if "contenders" not in rows[0]:
-        first = list(
-            dict.fromkeys(r["case"].get("call") for r in rows)
-        )  # sizes of one call together
+        # Sizes of one call together.
+        first = list(dict.fromkeys(r["case"].get("call") for r in rows))
         rows = sorted(rows, key=lambda r: first.index(r["case"].get("call")))
         lines = [r["case"] | {k.replace("_", " "): r[k] for k in r if k != "case"} for r in rows]
         return "\n\n".join([*parts, _markdown(lines)])

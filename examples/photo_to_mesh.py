@@ -23,9 +23,8 @@ args = parser.parse_args()
 photo = read_image(args.photo or next(itertools.islice(walking_frames(), 50, None)))
 people = meshgraph.recover(photo)
 for number, person in enumerate(people):
-    write_mesh(
-        args.output / f"person{number}.obj", person.vertices * [1, -1, -1], person.faces
-    )  # Y up
+    # Y up.
+    write_mesh(args.output / f"person{number}.obj", person.vertices * [1, -1, -1], person.faces)
     pixels = person.camera.project(person.vertices)
     print(
         f"Person {number} is {np.ptp(person.vertices[:, 1]):.2f} m and {np.ptp(pixels[:, 1]):.0f} "

@@ -3,6 +3,7 @@
 import argparse
 import pkgutil
 import runpy
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -132,6 +133,7 @@ def _run(words: list[str]) -> None:
         runpy.run_module(f"meshgraph.training.{words[0]}", run_name="__main__", alter_sys=True)
         return
     options = vars(_parser().parse_args(words))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # removes scratch files
     print(pkgutil.resolve_name(options.pop("function"))(**options))
 
 
@@ -142,3 +144,5 @@ def main(words: Sequence[str] | None = None) -> None:
             _run(list(sys.argv[1:] if words is None else words))
     except (ValueError, OSError, MissingExtra) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

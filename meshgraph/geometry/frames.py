@@ -18,9 +18,8 @@ def across(vector: Tensor, unit: Tensor) -> Tensor:
 def frame(exact: Tensor, hint: Tensor, axes: str = "xy") -> Tensor:
     """The rotation that takes axis ``axes[0]`` to ``exact``, and ``axes[1]`` near ``hint``."""
     i, j = ("xyz".index(axis) for axis in axes)
-    nudge = 1e-9 * torch.eye(
-        3, dtype=exact.dtype, device=exact.device
-    )  # decides when a direction is zero or parallel
+    # Decides when a direction is zero or parallel.
+    nudge = 1e-9 * torch.eye(3, dtype=exact.dtype, device=exact.device)
     first = normalize(exact + nudge[i], dim=-1)
     second = normalize(across(hint + nudge[j] + nudge[3 - i - j] / 3, first), dim=-1, eps=1e-30)
     third = torch.linalg.cross(first, second) * (1 if (j - i) % 3 == 1 else -1)

@@ -40,9 +40,8 @@ def smooth_motion(points: np.ndarray, fps: float, strength: float = 1.0) -> np.n
 
     def lowpass(seconds: float) -> np.ndarray:
         once = blur(points, seconds * fps * strength)
-        return once + blur(
-            points - once, seconds * fps * strength
-        )  # a second pass gives peaks back
+        # A second pass gives peaks back.
+        return once + blur(points - once, seconds * fps * strength)
 
     median = ndimage.median_filter(points, size=(5, 1, 1), mode="nearest")
     pace = ndimage.median_filter(

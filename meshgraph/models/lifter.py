@@ -95,9 +95,8 @@ class Lifter(nn.Module):
         if self.encoding != "frame":
             share = seen[:, self.limbs] / seen[:, self.limbs].sum(1, keepdim=True).clamp(min=1)
             anchor = points[:, self.limbs].take_along_dim(share.argmax(1, keepdim=True), 1)
-            points = (
-                points - anchor
-            )  # exact, which keeps far-away coordinates from costing precision
+            # Exact, which keeps far-away coordinates from costing precision.
+            points = points - anchor
             points = (points - (points[:, self.limbs] * share).sum(1, keepdim=True)) * seen
             radius = (points[:, self.limbs].square() * share).sum((1, 2), keepdim=True).sqrt()
             points = points / radius.clamp(min=1e-30)

@@ -127,9 +127,8 @@ class DeformableMeshAttention(nn.Module):
             project(self.lin_value, image.permute(0, 2, 3, 1)).unflatten(-1, (self.heads, -1))
             for image in maps
         ]
-        real = accumulator_dtype(
-            values[0].dtype
-        )  # half precision cannot tell neighbouring pixels apart
+        # Half precision cannot tell neighbouring pixels apart.
+        real = accumulator_dtype(values[0].dtype)
         logits = project(self.lin_weight, asking).view(*shape[:3], self.levels * self.points)
         weights = logits.softmax(-1, dtype=real).view(shape)
         # Rows of all of a query's points keep the next step vectorised; a last axis of 2 would not.

@@ -40,9 +40,8 @@ def root_track(
     ]
     metres_per_pixel = np.sqrt(spreads[0] / np.where(spreads[1] > 0, spreads[1], np.nan))
     pelvis = fill_gaps(centre_pixel - centre / metres_per_pixel[:, None])
-    scale = np.exp(
-        blur(fill_gaps(np.log(metres_per_pixel)), 0.3 * fps * smoothing)
-    )  # size is a noisy cue
+    # Size is a noisy cue.
+    scale = np.exp(blur(fill_gaps(np.log(metres_per_pixel)), 0.3 * fps * smoothing))
     track = np.column_stack(
         [
             (pelvis - np.median(pelvis, 0)) * scale[:, None],

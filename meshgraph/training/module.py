@@ -90,9 +90,8 @@ class TrainingModule(lightning.LightningModule):
 
     def training_step(self, batch: Any) -> Tensor:
         seed = generator(self.config.seed, self.global_step, self.global_rank, 1).initial_seed()
-        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(
-            seed
-        )  # for dropout
+        # For dropout.
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
         loss = self.task.loss(self.model, batch, self.data.skeleton)
         self.log("loss", loss.detach(), prog_bar=True, batch_size=1)
         return loss

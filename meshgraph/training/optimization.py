@@ -40,9 +40,8 @@ class MuonAdamW(torch.optim.AdamW):
         group = self.param_groups[1]
         for weight in (weight for weight in group["params"] if weight.grad is not None):
             momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            self.state[weight].setdefault(
-                "step", torch.zeros(())
-            )  # AdamW expects one when it loads
+            # AdamW expects one when it loads.
+            self.state[weight].setdefault("step", torch.zeros(()))
             with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
                 direction = _orthogonalize(
                     weight.grad.lerp(momentum.lerp_(weight.grad, 0.05), 0.95).flatten(1)

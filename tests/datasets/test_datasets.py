@@ -142,9 +142,8 @@ def test_h36m(tmp_path, joints):
 
 def test_mpi_inf_3dhp(tmp_path):
     h5py = pytest.importorskip("h5py")
-    joints = (
-        np.arange(28.0)[None, :, None].repeat(5, 0).repeat(3, 2) * 1000
-    )  # each joint holds its number
+    # Each joint holds its number.
+    joints = np.arange(28.0)[None, :, None].repeat(5, 0).repeat(3, 2) * 1000
     (tmp_path / "S1/Seq1").mkdir(parents=True)
     cells = {
         name: np.fromiter([x.reshape(5, -1)] * 2, object).reshape(2, 1)

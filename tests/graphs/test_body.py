@@ -25,9 +25,8 @@ def test_the_bundled_body_is_an_upright_adult(body):
     assert joints["head"][1] > joints["left_hip"][1] > joints["left_ankle"][1]
     assert joints["left_wrist"][0] > 0 > joints["right_wrist"][0]
     assert (body.rig.keypoints["nose"] @ body.vertices)[2] > joints["head"][2] + 0.05
-    assert (
-        trimesh.Trimesh(body.vertices, body.faces, process=False).volume > 0.04
-    )  # faces point outwards
+    # Faces point outwards.
+    assert trimesh.Trimesh(body.vertices, body.faces, process=False).volume > 0.04
     assert nx.number_connected_components(nx.Graph(body.mesh().edge_index.T.tolist())) == 4
     assert (body.rig.regressor @ body.vertices - body.rig.joints).norm(dim=1).max() < 0.005
 

@@ -21,7 +21,8 @@ from meshgraph.ops import sparse_attention
 from meshgraph.ops.cpu import attention
 x = torch.randn(4, 1, 4)
 assert torch.equal(sparse_attention(x, x, x, torch.tensor([[2], [1]]))[1], x[2])
-print(attention.__file__, attention._kernel(attention._forward, x.dtype, 1, 4)._compiled.cache_hits)
+kernel = attention._kernel(attention._forward, x.dtype, 1, 4, 0)
+print(attention.__file__, kernel._compiled.cache_hits)
 """
 
 
@@ -64,7 +65,7 @@ def test_follows_the_thread_setting(monkeypatch):
             sparse_attention(x, x, x, edges)
     finally:
         torch.set_num_threads(threads)
-    assert asked == [1, 3]
+    assert asked == [1, 1, 3]  # the first sorts the edges
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")

@@ -8,6 +8,7 @@ import torch
 from torch_geometric import EdgeIndex
 
 from meshgraph.ops import AttentionPattern, sparse_attention
+from meshgraph.ops.cpu import counting_sort
 from meshgraph.ops.pattern import find_pattern
 from tests.reference import assert_all_close, dense_attention, random_edges
 
@@ -19,10 +20,8 @@ def assert_follows(edges, graph=None):
 
 
 def test_the_same_edges_are_sorted_once(monkeypatch):
-    edges, sorts, argsort = random_edges(9, 9, 30), [], torch.Tensor.argsort
-    monkeypatch.setattr(
-        torch.Tensor, "argsort", lambda *a, **k: sorts.append(1) or argsort(*a, **k)
-    )
+    edges, sorts, sort = random_edges(9, 9, 30), [], counting_sort.sort_edges
+    monkeypatch.setattr(counting_sort, "sort_edges", lambda *args: sorts.append(1) or sort(*args))
     for graph in (edges, edges, edges[:], EdgeIndex(edges)):
         assert_follows(edges, graph)
     assert len(sorts) == 1

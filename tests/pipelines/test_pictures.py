@@ -1,6 +1,10 @@
 """``detect``, ``capture`` and ``recover`` with the bundled weights, in Python and as commands."""
 
 import json
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -141,6 +145,18 @@ def test_commands_refuse_with_a_cause_and_write_nothing(video, tmp_path):
     fails("x0 < x1", "recover", photo, "-o", out, "--box", 50, 50, 20, 90)
     fails("outside the picture", "recover", photo, "-o", out, "--box", 700, 0, 800, 90)
     assert sorted(tmp_path.iterdir()) == [photo, empty]
+
+
+@pytest.mark.parametrize("kill", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_a_killed_command_leaves_only_whole_files(video, tmp_path, kill):
+    command = [sys.executable, "-m", "meshgraph", "detect", video, "-o", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not any(tmp_path.glob("walk_*.json")) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(kill)
+        assert "Traceback" not in process.stderr.read()
+    written = [p for p in tmp_path.iterdir() if kill == signal.SIGTERM or p.name[0] != "."]
+    assert written and all(len(json.loads(path.read_text())["people"]) == 2 for path in written)
 
 
 def test_recover_gives_metres_and_a_camera_onto_the_picture(body):

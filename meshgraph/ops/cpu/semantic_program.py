@@ -122,9 +122,8 @@ class Program:
         self._table = _RECORD.pack_table(steps)
         self._header = (self._table.data_ptr(), len(steps))
         widest = max(steps[0].inputs, *(step.logits.shape[1] for step in steps))
-        self._width = (
-            -(-widest // WIDTH) * WIDTH + 16
-        )  # the extra spreads rows over the cache's sets
+        # The extra spreads rows over the cache's sets.
+        self._width = -(-widest // WIDTH) * WIDTH + 16
         self._work = sum(step.weight.numel() for step in steps) * pattern.num_targets
         self._outputs = steps[-1].logits.shape[1]
         self._spare: dict[tuple[int, int], tuple[Tensor, ...]] = {}
