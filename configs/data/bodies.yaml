@@ -10,7 +10,7 @@ train:
   _target_: meshgraph.datasets.MixedBodies
   body: ${data.body}
   size: ${data.size}
-  weights: {renders: 1, photos: 1}
+  weights: {renders: 2, photos: 1}
   sources:
     renders:
       _target_: meshgraph.datasets.SyntheticBodies

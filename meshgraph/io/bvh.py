@@ -17,6 +17,8 @@ from meshgraph.io.atomic import atomic_path
 from meshgraph.io.files import reading
 
 MAX_JOINTS = 10_000
+MAX_ROTATIONS = 100_000_000
+"""Frames times joints: two hours at 120 fps of a rig with fingers and a face."""
 _CHANNELS = {f"{axis}{kind}".lower() for axis in "XYZ" for kind in ("position", "rotation")}
 
 
@@ -180,6 +182,11 @@ def read_bvh(path: str | os.PathLike[str]) -> Animation:
         joints = _parse_hierarchy(parts[0])
         widths = [len(joint.channels) for joint in joints]
         values, fps = _parse_motion(parts[1], sum(widths))
+        if len(values) * len(joints) > MAX_ROTATIONS:
+            raise ValueError(
+                f"{len(values):,} frames of {len(joints):,} joints are over the limit of "
+                f"{MAX_ROTATIONS:,} rotations"
+            )
         offsets = torch.tensor([joint.offset for joint in joints], dtype=torch.float64)
         if not offsets.isfinite().all():
             raise ValueError("an OFFSET holds NaN or infinity")

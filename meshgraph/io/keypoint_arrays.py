@@ -1,6 +1,8 @@
 """Keypoints in NumPy's ``.npy`` and ``.npz`` files."""
 
+import tokenize
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,10 @@ from meshgraph.io.detections import Detections, with_confidence
 from meshgraph.io.files import MAX_BYTES, reading
 
 _MOST_CONFIDENCE = 10  # AlphaPose's reaches 6
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OverflowError, RuntimeError,
+    OSError, SyntaxError, TypeError,
+)  # fmt: skip
 
 
 def _load(path: Path) -> tuple[np.ndarray, list[str]]:
@@ -37,7 +43,9 @@ def read_file(path: Path) -> Detections:
     with reading(path):
         try:
             array, names = _load(path)
-        except (zipfile.BadZipFile, EOFError, ValueError) as error:
+        except _DAMAGE as error:
+            raise ValueError(f"it is damaged or cut short ({error})") from error
+        except ValueError as error:
             cause = "it does not hold plain NumPy arrays" if "pickle" in str(error) else error
             raise ValueError(cause) from error
         if (

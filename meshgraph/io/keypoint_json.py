@@ -53,7 +53,7 @@ def _mmpose(frames: list[Any], meta: dict[str, Any]) -> Detections:
     people = [
         (frame["frame_id"], _mmpose_person(one)) for frame in frames for one in frame["instances"]
     ]
-    ordered = [names[key] for key in sorted(names, key=int)]
+    ordered = [str(names[key]) for key in sorted(names, key=int)]
     return _by_label(
         people, [frame["frame_id"] for frame in frames], names=ordered, usual=("coco17", "halpe26")
     )
@@ -74,7 +74,7 @@ def _coco(annotations: list[Any], images: list[Any], categories: list[Any]) -> D
     return _by_label(
         people,
         [*label.values(), *(name for name, _ in people)],
-        names=names,
+        names=[*map(str, names)],
         usual=("coco17", "halpe26"),
     )
 

@@ -77,9 +77,7 @@ class Video:
 
         self.path.stat()
         try:
-            with av.open(
-                str(self.path.resolve()), options=_OPTIONS, metadata_errors="replace"
-            ) as container:
+            with av.open(str(self.path.resolve()), options=_OPTIONS) as container:
                 if not container.streams.video or container.streams.video[0].codec_context is None:
                     raise ValueError("it has no video that can be decoded")
                 yield container, container.streams.video[0]

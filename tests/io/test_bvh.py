@@ -142,3 +142,10 @@ def test_position_channels_that_hold_displacements(user_files):
     positions = animation.positions()[0]
     bones = positions[1:] - positions[list(animation.skeleton.parents[1:])]
     np.testing.assert_allclose(bones.norm(dim=1), animation.offsets[1:].norm(dim=1), atol=1e-3)
+
+
+def test_a_small_file_cannot_ask_for_billions_of_rotations(tmp_path):
+    joints = "JOINT a\n{\nOFFSET 0 1 0\n}\n" * 9000
+    root = f"HIERARCHY\nROOT r\n{{\nOFFSET 0 0 0\nCHANNELS 1 Xrotation\n{joints}}}\n"
+    with pytest.raises(ValueError, match="20,000 frames of 9,001 joints are over the limit"):
+        read(tmp_path, root + "MOTION\nFrames: 20000\nFrame Time: 1\n" + "0\n" * 20000)

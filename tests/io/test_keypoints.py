@@ -145,6 +145,17 @@ def test_people_are_tracked_through_swaps_crossings_and_gaps(tmp_path):
         keypoints.person(3)
 
 
+def damaged(path, save, old, new):
+    content = saved(path, save, np.ones((9, 17, 3))).read_bytes()
+    assert old in content
+    path.write_bytes(content.replace(old, new, 1))
+    return path
+
+
+def coco_named(names):
+    return {"annotations": alphapose(filmed()[:2]), "categories": [{"keypoints": names}]}
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -170,6 +181,11 @@ def test_people_are_tracked_through_swaps_crossings_and_gaps(tmp_path):
         (lambda f: saved(f / "a.npy", np.save, np.zeros((9, 34))), r"\[9, 34\]"),
         (lambda f: saved(f / "a.npz", np.savez, a=np.array([{}])), "plain NumPy arrays"),
         (lambda f: saved(f / "a.npz", np.savez, a=1, b=2), "named keypoints"),
+        (lambda f: damaged(f / "a.npy", np.save, b"}", b" "), "damaged"),
+        (lambda f: damaged(f / "a.npy", np.save, b"(9,", b"(" + b"9" * 20 + b","), "damaged"),
+        (lambda f: damaged(f / "a.npz", np.savez, b"PK\1\2-\3-", b"PK\1\2-\3D"), "damaged"),
+        (lambda f: dump(f / "a.json", coco_named([[]] * 17)), "no known layout"),
+        (lambda f: dump(f / "a.json", coco_named(0.5)), "wrong kind"),
         (
             lambda f: openpose(openpose(f, {1: []}, "left_{}.json"), {1: []}, "right_{}.json"),
             "both frame 1",

@@ -151,3 +151,10 @@ def test_what_is_no_video_is_named_and_playlists_are_not_followed(av, tmp_path):
         (tmp_path / "bad.mp4").write_bytes(content)
         with pytest.raises(ValueError, match=r"bad\.mp4: it is not a video"):
             Video(tmp_path / "bad.mp4")
+
+
+def test_a_cameras_latin1_tags_do_not_matter(av, tmp_path):
+    write_video(path := tmp_path / "a.mp4", [Image.new("RGB", (16, 16))] * 3, 25)
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin1")))
+    assert len(list(Video(path).frames())) == 3
