@@ -120,8 +120,9 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[Image.Image], fps
         stream = container.add_stream(
             "libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"}
         )
-        stream.width, stream.height = (side + side % 2 for side in first.size)
-        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in first.size)
+        codec.pix_fmt = "yuv420p"
         for picture in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
         container.mux(stream.encode())
