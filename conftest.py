@@ -5,6 +5,9 @@ import importlib.util
 import os
 from pathlib import Path
 
+# Test processes share the cores, so a thread without work must not spin. PyTorch reads this once.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 Run = Callable[[], Tensor]
+Entry = tuple[str, str, Callable[[], Any], str, Callable[[], Any]]
 
 _ROUNDS, _FEWEST_ROUNDS = 9, 3
 _TURN_SECONDS = 0.02  # a quick contender repeats its call for this long in each round

@@ -4,7 +4,7 @@ defaults:
   - override /model: checkpoint
 
 output: runs/body_lifter
-steps: 1000
+steps: 600
 batch_size: 1024
 model:
   checkpoint: lifter.safetensors
@@ -13,4 +13,3 @@ data:
     _target_: meshgraph.datasets.BodyPoses
   validation: null
 optimizer: {lr: 2.0e-3, warmup: 20}
-trainer: {precision: bf16-mixed}

@@ -7,12 +7,12 @@ defaults:
   - override /task: recovery
 
 output: runs/deformer
-steps: 4000
+steps: 2600
 batch_size: 16
-validate_every: 2000
+validate_every: 1300
 half: true
 cache:
-  samples: 15360  # 8.6 GB
+  samples: 9792  # 5.5 GB
   folder: null  # by default inside the output
 model:
   net:
@@ -28,6 +28,16 @@ model:
     upsampler: compact
     smoothing: 3
 task:
-  weights: {vertices: 0.5, regressed: 1, joints: 1, flat: 0.7, laplacian: 0.1, edges: 1, anchor: 0.2, heatmaps: 40, depths: 4}
-optimizer: {lr: 2.0e-3, weight_decay: 0.1, warmup: 100}
-trainer: {precision: bf16-mixed}
+  weights:
+    vertices: 0.5
+    regressed: 1
+    joints: 1
+    flat: 1
+    laplacian: 0.1
+    edges: 1
+    anchor: 0.2
+    aligned: 3
+    heatmaps: 40
+    peaks: 1
+    depths: 4
+optimizer: {lr: 6.0e-3, weight_decay: 0.1, warmup: 50}

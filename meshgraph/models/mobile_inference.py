@@ -31,7 +31,7 @@ def _block(block: Any, x: Tensor, before: Sequence[nn.Module] = ()) -> Tensor | 
         or (before and block.has_skip)
     ):
         return None
-    return run_fused(x, _flat([*before, *block._modules.values()]), block.has_skip)
+    return run_fused(x, _flat([*before, *block._modules.values()]), x if block.has_skip else None)
 
 
 def can_fuse(net: Any, x: Tensor) -> bool:

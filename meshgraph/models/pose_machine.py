@@ -11,6 +11,7 @@ from meshgraph.graphs import Skeleton
 from meshgraph.models.backbone import Backbone
 from meshgraph.nn import AttentionAugmentedConv2d, TuckerConv2d
 from meshgraph.nn.chains import run_layers
+from meshgraph.nn.fusion import is_stock
 
 MOBILENET = {"name": "mobilenetv2_100.ra_in1k", "levels": [2, 3, 4]}
 _DILATIONS = (1, 2, 3)
@@ -41,7 +42,10 @@ class Stage(nn.Module):
         self.second.weight.detach().mul_(0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.activation(self.first(x)))
+        if not (is_stock(self.first, TuckerConv2d) and is_stock(self.second, TuckerConv2d)):
+            return x + self.second(self.activation(self.first(x)))
+        hidden = run_layers(x, [*self.first.children(), self.activation])
+        return run_layers(hidden, [*self.second.children()], plus=x)
 
 
 class PoseMachine(nn.Module):

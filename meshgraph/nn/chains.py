@@ -63,17 +63,16 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
     return steps
 
 
-def run_fused(x: Tensor, layers: Sequence[nn.Module], skip: bool = False) -> Tensor | None:
-    """The layers in turn, plus ``x`` if ``skip``; or ``None`` if they have to run themselves."""
+def run_fused(x: Tensor, layers: Sequence[nn.Module], plus: Tensor | None = None) -> Tensor | None:
+    """The layers in turn, and ``plus`` added; or ``None`` if they have to run themselves."""
     steps = _steps(layers) if serves(x) and not any(hook_tables(layers[0])) else None
-    return convolution_chain(x, steps, skip) if steps else None
+    return convolution_chain(x, steps, plus) if steps else None
 
 
-def run_layers(x: Tensor, layers: Sequence[nn.Module], skip: bool = False) -> Tensor:
+def run_layers(x: Tensor, layers: Sequence[nn.Module], plus: Tensor | None = None) -> Tensor:
     """As :func:`run_fused`, and otherwise layer by layer."""
-    if (out := run_fused(x, layers, skip)) is not None:
+    if (out := run_fused(x, layers, plus)) is not None:
         return out
-    out = x
     for layer in layers:
-        out = layer(out)
-    return x + out if skip else out
+        x = layer(x)
+    return x if plus is None else plus + x

@@ -58,25 +58,31 @@ def _fits(step: Convolution, channels: int) -> bool:
     else:
         shaped = kernel == [3, 3] and step.stride in (1, 2) and 0 < step.dilation <= MAX_DILATION
         shaped &= (inputs, outputs) == (1, channels) if step.depthwise else inputs == channels
-    tensors = [t for t in step[:6] if t is not None]
-    return (
-        shaped
-        and outputs > 0
-        and all(t.is_cpu and t.dtype is torch.float32 and t.is_contiguous() for t in tensors)
-        and all(t.numel() == outputs for t in tensors[1:])
-        and not needs_grad(tensors)
-    )
+    for tensor in step[:6]:
+        if tensor is not None and not (
+            tensor.is_cpu
+            and tensor.dtype is torch.float32
+            and tensor.is_contiguous()
+            and (tensor is step.weight or tensor.numel() == outputs)
+        ):
+            return False
+    return shaped and outputs > 0 and not needs_grad(step[:6])
 
 
-def convolution_chain(x: Tensor, steps: Sequence[Convolution], skip: bool = False) -> Tensor | None:
-    """``steps`` applied to ``x``, plus ``x`` if ``skip``; ``None`` if the kernel cannot serve."""
-    if not serves(x) or steps[-1].depthwise:
-        return None
-    channels = x.shape[1]
+def convolution_chain(
+    x: Tensor, steps: Sequence[Convolution], plus: Tensor | None = None
+) -> Tensor | None:
+    """``steps`` applied to an ``x`` that the kernel :func:`serves`, with ``plus`` added at the end;
+    or ``None`` if it cannot take those.
+    """
+    batch, channels, height, width = x.shape
     for step in steps:
         if not _fits(step, channels):
             return None
-        channels = step.weight.shape[0]
-    if skip and (channels != x.shape[1] or any(step.stride > 1 for step in steps)):
+        channels, stride = step.weight.shape[0], step.stride
+        height, width = -(-height // stride), -(-width // stride)
+    if steps[-1].depthwise or not (
+        plus is None or (plus.shape == (batch, channels, height, width) and serves(plus))
+    ):
         return None
-    return load_kernels("cpu", "convolution").run_chain(x, steps, skip)
+    return load_kernels("cpu", "convolution").run_chain(x, steps, plus)

@@ -12,6 +12,7 @@ from meshgraph.models import DeFormer
 from meshgraph.models.deformer import Meshes
 from meshgraph.models.deformer.lifted_start import DEPTH_UNIT
 from meshgraph.models.deformer.template import Template
+from meshgraph.training.metrics import pa_mpjpe
 
 _COCO = 17
 
@@ -52,9 +53,12 @@ def _map_losses(maps: Tensor, batch: Bodies) -> dict[str, Tensor]:
     depth, known = (batch.joints[:, :_COCO, 2:] * batch.camera[:, None, :1])[
         ..., None, None
     ].unbind(2)
-    counts = drawn * (known > 0)
+    counts, inside = drawn * (known > 0), drawn.amax((2, 3)) > 0.5
+    shares = functional.normalize(drawn.flatten(2), p=1, dim=-1)
+    surprise = (shares * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
     return {
         "heatmaps": functional.binary_cross_entropy_with_logits(logits, drawn),
+        "peaks": masked_l1(surprise, inside),
         "depths": ((DEPTH_UNIT * depths - depth).abs() * counts).sum() / counts.sum().clamp(min=1),
     }
 
@@ -63,8 +67,9 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Ten
     """The paper's ``vertices``, ``joints``, ``regressed``, ``flat`` and ``laplacian``.
 
     Image-space terms are means over the layers. ``edges`` is the error in edge lengths. With
-    ``start="lifted"`` there are also ``heatmaps``, ``depths``, and ``anchor``, which holds the
-    depth and local shape of a sample without 3D labels to the lifted body.
+    ``start="lifted"`` there are also ``heatmaps`` for each cell, ``peaks`` for the cross-entropy
+    over a map's cells, ``depths``, ``aligned`` for PA-MPJPE, and ``anchor``, which holds the depth
+    and local shape of a sample without 3D labels to the lifted body.
     """
     template, mesh, placed = model.template, batch.has_mesh[:, None], batch.camera[:, :1] > 0
     flat, solid = true_joints(model, batch)
@@ -93,6 +98,9 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Ten
             add("anchor", (vertices - start)[..., 2:] / 4, free, share)
             add("anchor", laplacian(vertices - start, template), free, share)
             add("anchor", 2 * (own_lengths - template.edge_lengths(start))[..., None], free, share)
+            if (whole := known.all(1)).any():
+                errors = pa_mpjpe(template.coarse_regressor @ vertices[whole], solid[whole, :, :3])
+                add("aligned", errors[:, None, None], whole[whole, None], share)
 
     found = template.split(result.nodes[-1])[0]
     found = (found - found[:, model.hips].mean(1, keepdim=True)) * result.scale[:, None, None]

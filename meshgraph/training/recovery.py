@@ -20,7 +20,7 @@ from meshgraph.training.mesh_losses import mesh_losses, true_joints
 
 PAPER = {"vertices": 100.0, "regressed": 100.0, "joints": 1000.0, "flat": 100.0, "laplacian": 100.0}
 """METRO's weights, which the paper follows without giving its own."""
-_EXTRA = ("edges", "heatmaps", "depths", "anchor")
+_EXTRA = ("edges", "heatmaps", "peaks", "depths", "aligned", "anchor")
 
 
 def _errors_3d(

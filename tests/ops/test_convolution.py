@@ -44,7 +44,9 @@ def test_any_chain(steps, batch, height, width):
     net, x = build(5, steps), 4 * torch.randn(batch, 5, height, width)
     expected = copy.deepcopy(net).double()(x.double())
     skip = all(kind == "point" or stride == 1 for kind, _, stride, *_ in steps)
-    assert_all_close([run_fused(x, list(net), skip)], [expected + x if skip else expected])
+    assert_all_close(
+        [run_fused(x, list(net), x if skip else None)], [expected + x if skip else expected]
+    )
 
 
 @torch.no_grad()

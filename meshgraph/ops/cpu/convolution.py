@@ -33,7 +33,7 @@ Scalars: TypeAlias = Any
 
 _PAIR, _ZERO = 2 * LANES, np.float32(0)
 _MARGIN = MAX_DILATION + 3 * 16  # reads may pass either end of a plane; those lanes are not used
-_BAND_FLOATS, _LEAST_ROWS = 150_000, 6  # what stays in L2; thinner bands are mostly overlap
+_BAND_FLOATS, _LEAST_ROWS = 400_000, 10  # what stays in the cache; thinner bands are mostly overlap
 _STEP = Record([*[matmul.KINDS["Scalars"]] * 6, *[types.float64] * 3, *[types.int64] * 7])
 
 
@@ -134,7 +134,7 @@ def _unfold(
 
 @inline
 def _dense(
-    step: Any, depth: int, given: Matrix, result: Matrix, skip: Matrix, adds: bool, panel: Panels,
+    step: Any, depth: int, given: Matrix, result: Matrix, plus: Matrix, adds: bool, panel: Panels,
     affine: Any, nothing: Matrix,
 ) -> None:  # fmt: skip
     """The product with the weights, finished a tile at a time while that is in L1."""
@@ -157,7 +157,7 @@ def _dense(
         )
         for c in range(outputs if finishes else 0):
             value = _clamp(out[0, c] * affine[2 * c] + affine[2 * c + 1], low, high)
-            out[0, c] = value + skip[0, c, p] if adds else value
+            out[0, c] = value + plus[0, c, p] if adds else value
 
 
 def _chain(
@@ -167,7 +167,7 @@ def _chain(
     count: int,
     x: Matrix,
     out: Matrix,
-    skip: int,
+    plus: Matrix,
     scratch: Panels,
     panels: Panels,
     affines: Scalars,
@@ -212,8 +212,8 @@ def _chain(
                 else clipped_to(target, pixels)
             )
             _dense(
-                step, inputs, given, result, clipped_to(starting_at(x, corner), pixels),
-                final and skip > 0, starting_at(panels, thread), affine, nothing,
+                step, inputs, given, result, clipped_to(starting_at(plus, corner), pixels),
+                final and bool(plus), starting_at(panels, thread), affine, nothing,
             )  # fmt: skip
         source, target = target, source
 
@@ -230,7 +230,7 @@ def _counting(count: int) -> Tensor:
     return torch.arange(count, dtype=torch.float32, device="cpu")
 
 
-def run_chain(x: Tensor, steps: Sequence[Convolution], skip: bool) -> Tensor:
+def run_chain(x: Tensor, steps: Sequence[Convolution], plus: Tensor | None) -> Tensor:
     """See :func:`meshgraph.ops.convolution.convolution_chain`, which checks the arguments."""
     batch, inputs, height, width = x.shape
     rows, work, planes, per_row = [], 0, 0, 0
@@ -256,7 +256,8 @@ def run_chain(x: Tensor, steps: Sequence[Convolution], skip: bool) -> Tensor:
     out = allocate(x, (batch, inputs, height, width))
     table = _STEP.pack_table(rows)
     _kernel()(
-        batch * bands, threads, table.data_ptr(), len(rows), x.flatten(2), out.flatten(2), skip,
+        batch * bands, threads, table.data_ptr(), len(rows), x.flatten(2), out.flatten(2),
+        None if plus is None else plus.flatten(2),
         allocate(x, (2 * threads, planes, pitch)), matmul.allocate_panels(x, threads),
         x.new_empty(2 * threads * planes), planes, _counting(x.shape[3] + LANES), None, height,
         bands,

@@ -58,29 +58,27 @@ class Record:
     def __init__(self, kinds: Sequence[Any]) -> None:
         self.type = types.Tuple(tuple(kinds))
         self.table = Table(self.type)
-        self._arrays = [(k.rank, k.clipped) if isinstance(k, Array) else (0, False) for k in kinds]
+        sizes = [k.rank + k.clipped if isinstance(k, Array) else 0 for k in kinds]
+        self._addresses = [place for place, size in enumerate(sizes) if size == 1]
+        # Last first, so that widening one to several words does not move those still to come.
+        self._strided = [(i, k.rank, k.clipped) for i, k in enumerate(kinds) if sizes[i] > 1][::-1]
         codes = [
-            "d" if kind == types.float64 else "q" * max(rank + clipped, 1)
-            for kind, (rank, clipped) in zip(kinds, self._arrays, strict=True)
+            "d" if kind == types.float64 else "q" * max(size, 1)
+            for kind, size in zip(kinds, sizes, strict=True)
         ]
         self._struct = struct.Struct("".join(codes))
 
     def pack(self, args: Sequence[Any]) -> bytes:
-        words: list[Any] = []
-        for arg, (rank, clipped) in zip(args, self._arrays, strict=True):
-            if not rank:
-                words.append(arg)
-            elif arg is None:
-                words += (0,) * (rank + clipped)
-            else:
-                words.append(arg.data_ptr())
-                if rank > 1:
-                    strides = arg.stride()
-                    if len(strides) < rank:
-                        words += (0,) * (rank - len(strides))
-                    words += strides[:-1]
-                if clipped:
-                    words.append(arg.shape[-1])
+        words = list(args)
+        for place in self._addresses:
+            words[place] = 0 if (arg := args[place]) is None else arg.data_ptr()
+        for place, rank, clipped in self._strided:
+            if (arg := args[place]) is None:
+                words[place : place + 1] = (0,) * (rank + clipped)
+                continue
+            strides = arg.stride()[:-1] if rank > 1 else ()
+            array = (arg.data_ptr(), *(0,) * (rank - 1 - len(strides)), *strides)
+            words[place : place + 1] = (*array, arg.shape[-1]) if clipped else array
         return self._struct.pack(*words)
 
     def pack_table(self, rows: Sequence[Sequence[Any]]) -> Tensor:
