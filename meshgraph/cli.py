@@ -139,6 +139,7 @@ def _run(words: list[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import uses it
     try:
         with naming_extras():
             _run(list(sys.argv[1:] if words is None else words))

@@ -46,7 +46,8 @@ class Wardrobe:
 
     def _waves(self, random: np.random.Generator, frequency: float) -> np.ndarray:
         directions = random.normal(0, frequency, (3, 3)).astype("f4")
-        return np.sin(self.vertices @ directions + random.uniform(0, 7, 3).astype("f4")).sum(1) / 2
+        phases = random.uniform(0, 7, (3, 1)).astype("f4")
+        return np.sin(directions.T @ self.vertices.T + phases).sum(0) / 2
 
     def dress(
         self, photo: Image.Image, random: np.random.Generator

@@ -1,5 +1,6 @@
 """Photos with keypoints, in COCO's format."""
 
+import itertools
 import json
 import os
 from collections import defaultdict
@@ -44,24 +45,20 @@ class Photo(NamedTuple):
         return tall & ((self.keypoints[..., 2] > 0).sum(1) >= fewest)
 
 
-def _photo(path: Path, height: float, people: list[dict[str, Any]], layout: Skeleton) -> Photo:
+def _columns(people: list[dict[str, Any]], layout: Skeleton) -> tuple[np.ndarray, ...]:
+    """The arrays of a :class:`Photo`, for the people of all photos at once."""
     blank = [0] * (3 * len(layout))
     points = np.array([p.get("keypoints") or blank for p in people], float)
     points = layout.convert(points.reshape(len(people), len(layout), 3), COCO17, confidence=True)
     boxes = np.array([p["bbox"] for p in people], float).reshape(len(people), 4)
-    if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= 0).all()):
-        raise ValueError(f"a box in {path.name} has a negative or undefined size")
-    areas = [p.get("area", box[2] * box[3] / 2) for p, box in zip(people, boxes, strict=True)]
+    if not (sound := np.isfinite(boxes).all(1) & (boxes[:, 2:] >= 0).all(1)).all():
+        image = people[sound.argmin()]["image_id"]
+        raise ValueError(f"a box in the image {image!r} has a negative or undefined size")
+    halves = (boxes[:, 2] * boxes[:, 3] / 2).tolist()
+    areas = np.array([p.get("area", half) for p, half in zip(people, halves, strict=True)], float)
     boxes[:, 2:] += boxes[:, :2]
     crowds = np.array([bool(p.get("iscrowd")) for p in people], bool)
-    return Photo(
-        path,
-        np.where(points[..., 2:] > 0, points, 0),
-        boxes,
-        np.array(areas, float),
-        crowds,
-        height,
-    )
+    return np.where(points[..., 2:] > 0, points, 0), boxes, areas, crowds
 
 
 def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:
@@ -77,9 +74,12 @@ def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:
     for person in data["annotations"]:
         if person["category_id"] == kinds[0]["id"]:
             people[person["image_id"]].append(person)
+    groups = [people[image["id"]] for image in data["images"]]
+    columns = _columns([person for group in groups for person in group], layout)
+    spans = itertools.pairwise([0, *itertools.accumulate(map(len, groups))])
     return [
-        _photo(folder / i["file_name"], i["height"], people[i["id"]], layout)
-        for i in data["images"]
+        Photo._make((folder / image["file_name"], *(x[a:b] for x in columns), image["height"]))
+        for image, (a, b) in zip(data["images"], spans, strict=True)
     ]
 
 

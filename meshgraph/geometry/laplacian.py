@@ -24,18 +24,19 @@ def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor
         ``edge_index`` ``[2, E]``, the diagonal included, and the entries ``[..., E]``.
     """
     check_mesh(vertices, faces)
-    apex, i, j = (faces.long().roll(-shift, dims=1).flatten() for shift in range(3))
-    to_i, to_j = (
-        vertices.index_select(-2, end) - vertices.index_select(-2, apex) for end in (i, j)
-    )
-    sine = torch.linalg.cross(to_i, to_j).norm(dim=-1)
-    cosine = (to_i * to_j).sum(-1)
-    extent = to_i.square().sum(-1) + to_j.square().sum(-1) + (to_i - to_j).square().sum(-1)
-    flat = sine <= torch.finfo(vertices.dtype).eps * extent
-    weight = torch.where(flat, 0, cosine / (2 * torch.where(flat, 1, sine))).movedim(-1, 0)
-    index = torch.stack([torch.cat([i, j, i, j]), torch.cat([j, i, i, j])])
-    entries = torch.cat([weight, weight, -weight, -weight])
-    index, entries = coalesce(index, entries, vertices.shape[-2], sort_by_row=False)
+    count, (i, j) = vertices.shape[-2], (faces.T.long().roll(-shift, 0) for shift in (1, 2))
+    axes = vertices.mT.contiguous()  # faces go last, so that every step runs along long rows
+    sides = axes[..., j] - axes[..., i]  # [..., axis, opposite corner, face]
+    sine = torch.linalg.cross(*sides.unbind(-2)[:2], dim=-2).mT.contiguous().norm(dim=-1)
+    flat = sine <= torch.finfo(vertices.dtype).eps * sides.square().sum((-3, -2))
+    cosine = -(sides.roll(1, -2) * sides.roll(2, -2)).sum(-3)
+    share = torch.where(flat, 0, 0.5 / torch.where(flat, 1, sine))
+    weight = (cosine * share.unsqueeze(-2)).flatten(-2).movedim(-1, 0)
+    pairs, both = torch.stack([i, j]).flatten(1), torch.cat([weight, weight])
+    used = torch.bincount(pairs[0], minlength=count).nonzero()[:, 0]
+    diagonal = both.new_zeros(count, *both.shape[1:]).index_add(0, pairs.flatten(), both)[used]
+    index = torch.cat([pairs, pairs.flip(0), used.expand(2, -1)], 1)
+    index, entries = coalesce(index, torch.cat([both, -diagonal]), count, sort_by_row=False)
     return index, entries.movedim(0, -1)
 
 

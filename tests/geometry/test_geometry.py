@@ -79,6 +79,17 @@ def test_taubin_removes_noise_and_keeps_volume():
     )
 
 
+def test_taubin_works_inside_function_transforms():
+    vertices, faces = SHAPES["sphere"]
+    face = faces.T.contiguous()
+
+    def size(x):
+        return taubin_smooth(x, face.T, 2).square().sum()
+
+    x = vertices.clone().requires_grad_()
+    torch.testing.assert_close(torch.func.grad(size)(vertices), torch.autograd.grad(size(x), x)[0])
+
+
 def test_normals_of_a_sphere():
     vertices, faces = SHAPES["sphere"]
     torch.testing.assert_close(
