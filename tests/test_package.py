@@ -110,7 +110,7 @@ def documented_commands():
         )
 
 
-@pytest.mark.parametrize("words", documented_commands(), ids=" ".join)
+@pytest.mark.parametrize("words", [*documented_commands()], ids=" ".join)
 def test_documented_commands_are_accepted(words):
     """They need a user's files, so they are parsed here, and run in a small form by other tests."""
     if words[0] not in ("train", "evaluate"):

@@ -104,7 +104,7 @@ def test_damage_gives_a_valid_animation_or_a_value_error(tmp_path_factory, at, c
         )
 
 
-@pytest.mark.parametrize("order", map("".join, itertools.permutations("XYZ")))
+@pytest.mark.parametrize("order", [*map("".join, itertools.permutations("XYZ"))])
 def test_euler_orders_agree_with_scipy(order):
     angles = 3 * torch.randn(20, 3, dtype=torch.float64)
     np.testing.assert_allclose(

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from meshgraph.datasets import MocapPoses, read_coco
+from meshgraph.datasets import CocoBodies, MixedBodies, MocapPoses, read_coco
 from meshgraph.datasets.rigs import standard_joints
 from meshgraph.io import read_bvh
 from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.training.detection import DetectionTask
 from meshgraph.training.lifting import LiftingTask
+from meshgraph.training.recovery import RecoveryTask
 from tests.pipelines.test_animation import export_error
 
 UNIT = 0.0564
@@ -46,6 +47,15 @@ def test_the_model_card_gives_the_fast_detectors_scores(user_files):
     cells = [line for line in card.splitlines() if line.startswith("| `fast` |")][-1].split("|")
     found = [scores[name] for name in ("pck", "spurious", "ap", "ap50")]
     assert found == pytest.approx([float(cell) for cell in cells[2:-1]], abs=0.01)
+
+
+def test_the_model_card_gives_deformers_score_on_photos(user_files, body):
+    pytest.importorskip("timm")
+    task, card = RecoveryTask(detailed=False), CARD.with_name("deformer.md").read_text()
+    photos = CocoBodies(user_files.parent / "coco" / "test", least_height=0.333)
+    scores = task.score(task.load(None), MixedBodies({"photos": photos}, body, most=600))
+    (line,) = [line for line in card.splitlines() if line.startswith("| **The result")]
+    assert scores["photos/pck"] == pytest.approx(float(line.split("|")[2]), abs=0.01)
 
 
 def test_export(folder, tmp_path):
