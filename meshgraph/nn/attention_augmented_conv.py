@@ -1,7 +1,5 @@
 """The attention-augmented convolution of Bello et al. (2019)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -87,11 +85,13 @@ class AttentionAugmentedConv2d(nn.Module):
         queries, keys = (torch.cat(three, -1) for three in zip((q, k), rows, columns, strict=True))
         # PyTorch's fused attention wants one width for all three, and on a GPU a multiple of 8.
         common = -(-max(queries.shape[-1], v.shape[-1]) // 8) * 8
-        padded: Any = (
+        queries, keys, v = (
             functional.pad(t, (0, common - t.shape[-1])).contiguous() for t in (queries, keys, v)
         )
-        out = functional.scaled_dot_product_attention(*padded, scale=q.shape[-1] ** -0.5)
-        out = out[..., : v.shape[-1]].mT.reshape(len(x), self.widths[2], height, width)
+        out = functional.scaled_dot_product_attention(queries, keys, v, scale=q.shape[-1] ** -0.5)
+        out = out[..., : self.widths[2] // self.heads].mT.reshape(
+            len(x), self.widths[2], height, width
+        )
         return run_layers(out, [self.mix])
 
     def forward(self, x: Tensor) -> Tensor:
