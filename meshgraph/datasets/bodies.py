@@ -66,7 +66,8 @@ def by_name(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 def joints_of(body: Body, vertices: np.ndarray) -> np.ndarray:
     """``[19, 4]``: the body's joints on these vertices."""
-    joints = body.regressor.numpy() @ vertices
+    # A product in NumPy would wake its own threads, which then spin against PyTorch's.
+    joints = (body.regressor @ torch.tensor(vertices).to(body.regressor)).numpy()
     return by_name(np.pad(joints, ((0, 0), (0, 1)), constant_values=1), body.skeleton.names)
 
 

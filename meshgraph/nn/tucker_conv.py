@@ -106,13 +106,13 @@ def _decompose(kernel: Tensor, ranks: tuple[int, int]) -> tuple[Tensor, ...]:
     import tensorly
     from tensorly.decomposition import partial_tucker
 
-    exact = kernel.detach().cpu().double().numpy()
-    with tensorly.backend_context("numpy", local_threadsafe=True):
+    exact = kernel.detach().cpu().double()
+    with tensorly.backend_context("pytorch", local_threadsafe=True):
         rounds = _ROUNDS if exact.any() else 0  # its stopping rule divides by the kernel's norm
         (core, (last, first)), _ = partial_tucker(
             exact, ranks[::-1], [0, 1], rounds, tol=_TOLERANCE
         )
-    return tuple(map(torch.tensor, (first.T[..., None, None], core, last[..., None, None])))
+    return first.T[..., None, None], core, last[..., None, None]
 
 
 def tucker_ranks(state_dict: Mapping[str, Tensor]) -> dict[str, tuple[int, int]]:
