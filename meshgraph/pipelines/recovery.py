@@ -18,6 +18,7 @@ from meshgraph.weights import ASSETS, load_model
 
 MAX_PEOPLE = 1000
 _AT_ONCE = 4
+_DOUBTFUL, _FEWEST_SURE = 0.25, 6  # of a person's highest confidence; keypoints
 Recoverer = DeFormer | str | os.PathLike[str] | None
 
 
@@ -52,12 +53,25 @@ def load_recoverer(source: Recoverer = None, trunk: Folder = None) -> DeFormer:
     return load_model(source, kind=DeFormer, trunk=trunk)
 
 
+def _outline(points: np.ndarray, chosen: np.ndarray, margin: float) -> tuple[np.ndarray, ...]:
+    """The corners ``[P, 1, 2]`` around the chosen points, with a margin in long sides."""
+    points = np.where(chosen, points, np.nan)
+    low, high = (end.reduce(points, 1, keepdims=True) for end in (np.fmin, np.fmax))
+    room = margin * (high - low).max(-1, keepdims=True)
+    return low - room, high + room
+
+
 def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture."""
-    points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
-    low, high = np.fmin.reduce(points, 1), np.fmax.reduce(points, 1)
-    margin = (high - low).max(1, keepdims=True) * 0.1
-    return np.concatenate([(low - margin).clip(0, size), (high + margin).clip(0, size)], 1)
+    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture.
+
+    A doubtful keypoint far from the sure ones is left out, since it is likely someone else's.
+    """
+    points, confidence = people[..., :2], people[..., 2:]
+    ranked, seen = np.sort(confidence, 1), confidence > 0
+    sure = confidence >= np.minimum(_DOUBTFUL * ranked[:, [-1]], ranked[:, [-_FEWEST_SURE]])
+    low, high = _outline(points, seen & sure, 1.0)
+    stray = ((points < low) | (points > high)).any(-1, keepdims=True)
+    return np.concatenate([x[:, 0].clip(0, size) for x in _outline(points, seen & ~stray, 0.1)], 1)
 
 
 def _checked(boxes: Any, size: tuple[int, int]) -> np.ndarray:

@@ -15,6 +15,7 @@ from meshgraph import cli
 from meshgraph.io import Video, read_bvh, read_keypoints, read_mesh
 from meshgraph.io.video import write_video
 from meshgraph.pipelines.lifting import LIFTER_FILE
+from meshgraph.pipelines.recovery import boxes_around
 from tests.motions import walk
 from tests.photos import box_of, film, two_people
 
@@ -207,3 +208,12 @@ def test_recovers_files(video, tmp_path):
         ]
         assert len(places) == 15 and len({x < 800 for x in places}) == 1
     assert Video(tmp_path / "film/walk_rendered.mp4").length == 17
+
+
+@pytest.mark.parametrize(
+    ("y", "confidence", "bottom"), [(900, 0.05, 210), (900, 0.8, 980), (280, 0.05, 298)]
+)
+def test_only_a_doubtful_keypoint_far_away_is_left_out_of_the_box(y, confidence, bottom):
+    person = np.column_stack([np.full(17, 500), np.linspace(100, 200, 17), np.full(17, 0.9)])
+    person[8] = 500, y, confidence
+    assert boxes_around(person[None], (1000, 1000))[0, 3] == pytest.approx(bottom)
