@@ -55,7 +55,7 @@ def _map_losses(maps: Tensor, batch: Bodies) -> dict[str, Tensor]:
     ].unbind(2)
     counts, inside = drawn * (known > 0), drawn.amax((2, 3)) > 0.5
     shares = functional.normalize(drawn.flatten(2), p=1, dim=-1)
-    surprise = (shares * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
+    surprise = -(shares * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
     return {
         "heatmaps": functional.binary_cross_entropy_with_logits(logits, drawn),
         "peaks": masked_l1(surprise, inside),
@@ -100,7 +100,7 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Ten
             add("anchor", 2 * (own_lengths - template.edge_lengths(start))[..., None], free, share)
             if (whole := known.all(1)).any():
                 errors = pa_mpjpe(template.coarse_regressor @ vertices[whole], solid[whole, :, :3])
-                add("aligned", errors[:, None, None], whole[whole, None], share)
+                terms["aligned"] = terms.get("aligned", 0) + share * errors.mean()
 
     found = template.split(result.nodes[-1])[0]
     found = (found - found[:, model.hips].mean(1, keepdim=True)) * result.scale[:, None, None]
