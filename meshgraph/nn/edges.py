@@ -9,8 +9,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import SparseTensor
 
-from meshgraph.ops.custom import is_eager, needs_plain_ops
-from meshgraph.ops.pattern import AttentionPattern, check_edge_index, own_edges
+from meshgraph.ops.custom import is_captured, is_eager, needs_plain_ops
+from meshgraph.ops.pattern import AttentionPattern, check_edge_index, own_edges, trusted_version
 
 Graph: TypeAlias = Any
 """An ``edge_index``, ``EdgeIndex`` or ``AttentionPattern``, or a transposed adjacency matrix as a
@@ -27,18 +27,23 @@ class Edges(NamedTuple):
     """What a sparse matrix holds for each edge."""
 
 
-def _stable(graph: Graph, edge_index: Tensor) -> Tensor:
-    if not is_eager() or needs_plain_ops():
+def _stable(graph: Graph, edge_index: Tensor, version: int | None = None) -> Tensor:
+    """The last conversion of ``graph``, if it still equals ``edge_index``.
+
+    With the ``version`` of a dense tensor, that decides, and the device is not waited for.
+    """
+    if not is_eager() or needs_plain_ops() or is_captured(edge_index):
         return edge_index
-    previous = _converted.get(graph)
+    previous, seen = _converted.get(graph, (None, None))
     if (
         previous is not None
         and previous.device == edge_index.device
-        and torch.equal(previous, edge_index)
+        and (torch.equal(previous, edge_index) if version is None else version == seen)
     ):
         return previous
     with torch.inference_mode(False):
-        _converted[graph] = edge_index = edge_index.clone()
+        edge_index = edge_index.clone()
+    _converted[graph] = (edge_index, version)
     return edge_index
 
 
@@ -70,11 +75,17 @@ def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target
         targets, sources, values = _matrix_edges(graph)
         return Edges(_stable(graph, torch.stack([sources.long(), targets.long()])), values)
     if isinstance(graph, AttentionPattern):
-        edge_index = own_edges(graph.to(device))
+        pattern = graph.to(device)
+        if flow != "source_to_target" and is_eager() and not needs_plain_ops():
+            return Edges(own_edges(pattern.transposed))
+        edge_index = own_edges(pattern)
     else:
         edge_index = graph.as_tensor() if isinstance(graph, EdgeIndex) else graph
         check_edge_index(edge_index)
-    return Edges(edge_index if flow == "source_to_target" else _stable(graph, edge_index.flip(0)))
+    if flow == "source_to_target":
+        return Edges(edge_index)
+    version = trusted_version(edge_index) if is_eager() else None
+    return Edges(_stable(graph, edge_index.flip(0), version))
 
 
 def with_weights(graph: Graph, weights: Tensor) -> Any:

@@ -21,7 +21,7 @@ class Adjacency:
             and then the number of rows. ``largest_tile`` is the most edges that one has.
     """
 
-    def __init__(self, rows: Tensor, columns: Tensor, num_rows: int) -> None:
+    def __init__(self, rows: Tensor, columns: Tensor, num_rows: int, find_hubs: bool) -> None:
         if rows.is_cpu:
             sort = load_kernels("cpu", "counting_sort").sort_edges
             self.ptr, self.neighbour, self.edge, self.tiles, self.largest_tile = sort(
@@ -29,15 +29,19 @@ class Adjacency:
             )
             self.num_tiles = len(self.tiles) - 1
             return
-        order = rows.int().argsort(stable=True)
-        self.ptr = rows.new_zeros(num_rows + 1, dtype=torch.int32)
-        self.ptr[1:] = torch.bincount(rows, minlength=num_rows).cumsum(0)
+        sorted_rows, order = rows.int().sort(stable=True)
+        boundaries = torch.arange(num_rows + 1, dtype=torch.int32, device=rows.device)
+        self.ptr = torch.searchsorted(sorted_rows, boundaries, out_int32=True)
         self.neighbour = columns.index_select(0, order).int()
         self.edge = order.int()
+        # Found now, so that a pattern which a CUDA graph meets unprepared keeps nothing half made.
+        self.hubs = self.hubs if find_hubs else None
 
     @cached_property
-    def hubs(self) -> Tensor:
-        """The rows with more than ``HUB_DEGREE`` edges, heaviest first."""
+    def hubs(self) -> Tensor | None:
+        """The rows with more than ``HUB_DEGREE`` edges, heaviest first, if there are any."""
         degree = self.ptr.diff()
         rows = (degree > HUB_DEGREE).nonzero().flatten()
+        if not len(rows):
+            return None
         return rows[degree[rows].argsort(descending=True, stable=True)].int()

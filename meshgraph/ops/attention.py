@@ -225,11 +225,9 @@ def attend(
                 x if x is None or x is edge_index or x is vectors else x.flatten(0, len(batch) - 1)
                 for x in tensors
             ]
-        store = return_weights or needs_grad(tensors)
         if backend != "block":
-            out, weights = edge_attention(
-                *tensors, factor, keep_scale, score, shared, store, backend
-            )
+            options = (factor, keep_scale, score, shared, return_weights, needs_grad(tensors))
+            out, weights, _ = edge_attention(*tensors, *options, backend)
         elif return_weights:
             raise ValueError(
                 "backend 'block' cannot serve this call: it gives no attention weights"

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from meshgraph.ops.adjacency import HUB_DEGREE
+
 BLOCK = 16
 
 
@@ -32,6 +34,18 @@ def _occurrences(keys: Tensor) -> Tensor:
     return torch.empty_like(ranks).scatter_(0, order, ranks)
 
 
+def _places(rows: Tensor, rank: Tensor) -> tuple[Tensor, int]:
+    """Each node's row in the windows, and how many of those hold one hub and nothing else.
+
+    Hubs that shared a window would make one program walk most of the graph.
+    """
+    degree = torch.bincount(rows, minlength=len(rank))
+    is_hub = degree > max(HUB_DEGREE, BLOCK * len(rows) // max(len(rank), 1))
+    hubs = int(is_hub.sum())
+    position = torch.where(is_hub, -degree, rank).argsort(stable=True).argsort()
+    return torch.where(is_hub, position * BLOCK, position + hubs * (BLOCK - 1)), hubs
+
+
 class Blocks:
     """Windows of 16 rows, each with only the columns that it uses, 16 to a block.
 
@@ -39,15 +53,17 @@ class Blocks:
     permuted. A repeated edge takes a column of its own.
 
     Attributes:
-        rows: ``[W, 16]``, each window's nodes, and -1 past the last.
+        rows: ``[W, 16]``, each window's nodes, and -1 where it has fewer.
         ptr: ``[W + 1]``. Window ``w`` owns the blocks ``ptr[w]:ptr[w + 1]``.
         columns: ``[blocks, 16]``, each block's nodes.
         masks: ``[blocks, 16]``. Bit ``r`` says whether that column has an edge to row ``r``.
-        schedule: ``[W]``, the windows with the most blocks first.
+        hubs: How many windows hold only a hub. They come first, the heaviest leading.
     """
 
     def __init__(self, rows: Tensor, columns: Tensor, rank: Tensor, num_columns: int) -> None:
-        windows, place = -(-len(rank) // BLOCK), rank[rows]
+        places, self.hubs = _places(rows, rank)
+        windows = self.hubs + -(-(len(rank) - self.hubs) // BLOCK)
+        place = places[rows]
         repeat = _occurrences(rows * num_columns + columns)
         # Two steps, since window, column and repeat would not fit in one 64-bit key.
         pair = (place // BLOCK * num_columns + columns).unique(return_inverse=True)[1]
@@ -59,12 +75,9 @@ class Blocks:
         self._slot, self._row = slot + shift[place // BLOCK], place % BLOCK
 
         self.ptr = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int()
-        self.schedule = counts.argsort(descending=True, stable=True).int()
-        self.rows = (
-            torch.nn.functional.pad(rank.argsort(), (0, -len(rank) % BLOCK), value=-1)
-            .view(-1, BLOCK)
-            .int()
-        )
+        nodes = torch.arange(len(rank), device=rank.device)
+        self.rows = nodes.new_full((windows * BLOCK,), -1).scatter_(0, places, nodes)
+        self.rows = self.rows.view(-1, BLOCK).int()
         empty = rows.new_zeros(int(self.ptr[-1]) * BLOCK)
         self.columns = empty.scatter(0, self._slot, columns).view(-1, BLOCK).int()
         self.masks = empty.scatter_add(0, self._slot, 1 << self._row).view(-1, BLOCK).int()

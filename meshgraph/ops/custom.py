@@ -34,6 +34,11 @@ def is_eager() -> bool:
     return not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
 
 
+def is_captured(tensor: Tensor) -> bool:
+    """Whether a CUDA graph is recording the work on ``tensor``, which the host then cannot read."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def needs_grad(tensors: Iterable[Any]) -> bool:
     if torch.is_grad_enabled():
         for tensor in tensors:

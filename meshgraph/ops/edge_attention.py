@@ -1,7 +1,8 @@
 """The custom op behind the kernels that walk edge lists, with its gradient.
 
-Tensors have at most one batch dimension here. The forward pass keeps the attention weights
-``[B, E, H]``, which spares the backward pass a second set of dot products.
+Tensors have at most one batch dimension here. For the backward pass, the CPU's kernels keep the
+attention weights ``[B, E, H]``, which spares them a second set of dot products. A GPU computes
+faster than it scatters, so its kernels keep only each target's softmax statistics.
 
 Where one tensor is both key and value, or ``shared`` says that it is the query too, the kernels sum
 its gradient into the value's, and the others come back empty.
@@ -17,15 +18,20 @@ from meshgraph.ops.custom import CustomOp, differentiable_gradients
 from meshgraph.ops.memory import accumulator_dtype, all_dense, allocate
 from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.plain import attention as plain
-from meshgraph.ops.scores import DOT
+from meshgraph.ops.scores import DOT, GAT
 
 
 def _results(
     q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *rest: Any
-) -> tuple[Tensor, Tensor]:
-    *batch, _, heads, _ = shape = q.shape
-    stored = edge_index.shape[1] if rest[-2] else 0
-    return allocate(q, shape), allocate(q, (*batch, stored, heads), accumulator_dtype(q.dtype))
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, the weights and the statistics. Those that nothing will read are empty."""
+    score, _, return_weights, for_backward, backend = rest[-5:]
+    *batch, targets, heads, _ = shape = q.shape
+    on_cpu = backend == "cpu"
+    edges = edge_index.shape[1] if return_weights or (for_backward and on_cpu) else 0
+    weights = allocate(q, (*batch, edges, heads), accumulator_dtype(q.dtype))
+    columns = 0 if on_cpu or not for_backward else 3 if score == GAT else 2
+    return allocate(q, shape), weights, weights.new_empty((*batch, targets, heads, columns))
 
 
 def _forward(
@@ -41,25 +47,37 @@ def _forward(
     keep_scale: float,
     score: int,
     shared: bool,
-    store_weights: bool,
+    return_weights: bool,
+    for_backward: bool,
     backend: str,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
-    out, weights = _results(q, k, v, edge_index, store_weights, backend)
-    load_kernels(backend, "attention").forward(
-        all_dense(q, k, v, bias, keep, vectors, features), pattern, factor, keep_scale, score,
-        out, weights if store_weights else None,
-    )  # fmt: skip
-    return out, weights
+    options = (score, shared, return_weights, for_backward, backend)
+    out, weights, statistics = _results(q, k, v, edge_index, *options)
+    inputs = all_dense(q, k, v, bias, keep, vectors, features)
+    results = [out, weights if weights.numel() else None]
+    if backend != "cpu":
+        results.append(statistics if for_backward else None)
+    load_kernels(backend, "attention").forward(inputs, pattern, factor, keep_scale, score, *results)
+    return out, weights, statistics
 
 
 def _gradients(
-    q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, bias: Any, keep: Any, vectors: Any,
-    features: Any, weights: Tensor, *rest: Any,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
-    score, shared = rest[-3:-1]
-    wanted = (None if shared else q, k if score == DOT else None, v, weights, vectors, features)
-    return tuple(q.new_empty(0) if x is None else allocate(x, x.shape) for x in wanted)  # type: ignore[return-value]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    edge_index: Tensor,
+    bias: Tensor | None,
+    keep: Tensor | None,
+    vectors: Tensor | None,
+    features: Tensor | None,
+    saved: Tensor,
+    *rest: Any,
+) -> Any:
+    score, shared, backend = rest[-3:]
+    scores = saved if backend == "cpu" else bias  # the CPU's two passes hand these on
+    wanted = (None if shared else q, k if score == DOT else None, v, scores, vectors, features)
+    return tuple(q.new_empty(0) if x is None else allocate(x, x.shape) for x in wanted)
 
 
 def _run_backward(
@@ -71,7 +89,7 @@ def _run_backward(
     keep: Tensor | None,
     vectors: Tensor | None,
     features: Tensor | None,
-    weights: Tensor,
+    saved: Tensor,
     grad_out: Tensor,
     grad_weights: Tensor | None,
     factor: float,
@@ -82,44 +100,58 @@ def _run_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
     grads = _gradients(
-        q, k, v, edge_index, bias, keep, vectors, features, weights, score, shared, backend
+        q, k, v, edge_index, bias, keep, vectors, features, saved, score, shared, backend
     )
-    grad_q, grad_k, grad_v, *others = grads
     load_kernels(backend, "attention").backward(
-        all_dense(q, k, v, bias, keep, vectors, features), pattern, factor, keep_scale, score,
+        all_dense(q, k, v, bias, keep, vectors, features),
+        pattern,
+        factor,
+        keep_scale,
+        score,
         shared,
-        all_dense(weights, grad_out, grad_weights), (grad_v if shared else grad_q, grad_k, grad_v,
-        *others),
-    )  # fmt: skip
+        results=all_dense(saved, grad_out, grad_weights),
+        grads=(grads[2], *grads[1:]) if shared else grads,
+    )
     return grads
 
 
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:8], output[1])
+def _saved(results: tuple[Tensor, Tensor, Tensor], backend: str) -> Tensor:
+    _, weights, statistics = results
+    return weights if backend == "cpu" else statistics
+
+
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:8], _saved(output, backend=inputs[-1]))
     ctx.options = inputs[8:]
+    ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Any, ...]:
-    *tensors, weights = ctx.saved_tensors
-    *options, stored, backend = ctx.options
-    (factor, keep_scale, score, shared), (bias, _, vectors, features) = options, tensors[4:]
+def _backward(
+    ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None, _: Any
+) -> tuple[Any, ...]:
+    *tensors, saved = ctx.saved_tensors
+    *options, return_weights, for_backward, backend = ctx.options
+    factor, keep_scale, score, shared = options
+    bias, _, vectors, features = tensors[4:]
     if grad_out is None:
         grad_out = torch.zeros_like(tensors[0])
-    if not stored:
-        grad_weights, weights = None, edge_attention(*tensors, *options, True, backend)[1]
+    if not return_weights:
+        grad_weights = None
+    if not for_backward:
+        saved = _saved(edge_attention(*tensors, *options, False, True, backend), backend)
     if torch.is_grad_enabled():
         inputs = (*tensors[:6], factor, keep_scale, vectors, features, score)
         grads = differentiable_gradients(plain.sparse_attention, inputs, (grad_out, grad_weights))
-        return *grads[:6], *grads[8:10], *[None] * 6
+        return *grads[:6], *grads[8:10], *[None] * 7
     q, k, v, scores, grad_vectors, grad_features = _edge_attention_backward(
-        *tensors, weights, grad_out, grad_weights, *options, backend
+        *tensors, saved, grad_out, grad_weights, *options, backend
     )
     return (
         None if shared else q, k if score == DOT else None, v, None,
         None if bias is None else scores, None,
         None if vectors is None else grad_vectors, None if features is None else grad_features,
-        *[None] * 6,
+        *[None] * 7,
     )  # fmt: skip
 
 

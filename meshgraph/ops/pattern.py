@@ -12,6 +12,7 @@ from torch import Tensor
 
 from meshgraph.ops.adjacency import Adjacency
 from meshgraph.ops.blocks import BLOCK, BlockDensity, Blocks, count_blocks
+from meshgraph.ops.custom import is_captured
 
 MAX_SIZE = 2**31 - 1
 """The most nodes, and the most edges, that a graph may have: kernels index with int32."""
@@ -33,6 +34,10 @@ def check_edge_index(edge_index: Tensor) -> None:
 def check_edge_range(edge_index: Tensor, num_sources: int, num_targets: int) -> None:
     """Raises if an edge names a node that does not exist."""
     if edge_index.numel() == 0 or edge_index.is_meta:
+        return
+    if is_captured(edge_index):  # at each replay, by the device's own check of an index
+        for ends, count in zip(edge_index, (num_sources, num_targets), strict=True):
+            ends.new_empty(count).index_select(0, ends)
         return
     least, most = map(int, edge_index.aminmax())
     if least >= 0 and most < min(num_sources, num_targets):
@@ -75,6 +80,7 @@ class AttentionPattern:
                 edge_index.shape, dtype=torch.int64, device=edge_index.device
             ).copy_(edge_index)
         check_edge_range(self._edge_index, self.num_sources, self.num_targets)
+        self._replayed = is_captured(edge_index)
         self._copies: dict[torch.device, AttentionPattern] = {}
         self._looped: dict[int, tuple[AttentionPattern, Tensor | None]] = {}
         _owners[id(self._edge_index.untyped_storage())] = self
@@ -96,12 +102,19 @@ class AttentionPattern:
     @cached_property
     def by_target(self) -> Adjacency:
         """Each target's incoming edges."""
-        return Adjacency(self._edge_index[1], self._edge_index[0], self.num_targets)
+        source, target = self._edge_index
+        return Adjacency(target, source, self.num_targets, find_hubs=not self._replayed)
 
     @cached_property
     def by_source(self) -> Adjacency:
         """Each source's outgoing edges."""
-        return Adjacency(self._edge_index[0], self._edge_index[1], self.num_sources)
+        source, target = self._edge_index
+        return Adjacency(source, target, self.num_sources, find_hubs=not self._replayed)
+
+    @cached_property
+    def transposed(self) -> "AttentionPattern":
+        """The pattern with every edge turned round."""
+        return AttentionPattern(self._edge_index.flip(0), (self.num_targets, self.num_sources))
 
     def with_self_loops(self, count: int) -> tuple["AttentionPattern", Tensor | None]:
         """The pattern without its self-loops, and then one for each of the first ``count`` nodes.
@@ -109,6 +122,11 @@ class AttentionPattern:
         Also the numbers of the edges that were kept, or ``None`` for all. Both are made once.
         """
         if count not in self._looped:
+            if is_captured(self._edge_index):
+                raise ValueError(
+                    "a CUDA graph cannot replace self-loops, since their number may change. Pass "
+                    "an AttentionPattern and warm up with it, or set add_self_loops=False"
+                )
             with torch.inference_mode(False):
                 edges, kept = self._edge_index, None
                 if not (differ := edges[0] != edges[1]).all():
@@ -211,11 +229,17 @@ def same_edges(edge_index: Tensor, snapshot: Tensor) -> bool:
     return torch.equal(edge_index, snapshot)
 
 
+def trusted_version(edge_index: Tensor) -> int | None:
+    """The counter that tells of edits to ``edge_index``, or ``None`` if its content has to."""
+    return None if edge_index.is_cpu or edge_index.is_inference() else edge_index._version
+
+
 def find_pattern(edge_index: Tensor, num_sources: int, num_targets: int) -> AttentionPattern:
     """The pattern of these edges, prepared anew only if they are new or have changed.
 
     On the CPU the edges themselves are compared, which also sees edits made through NumPy or
     ``.data``. Elsewhere that would stall the device, so the tensor's version counter decides.
+    A CUDA graph may be replayed on other edges, so it records the preparation too.
     """
     storage = edge_index.untyped_storage()
     sizes = (num_sources, num_targets)
@@ -225,18 +249,13 @@ def find_pattern(edge_index: Tensor, num_sources: int, num_targets: int) -> Atte
         edge_index.shape[1],
     ):
         return owner
+    if is_captured(edge_index):
+        return AttentionPattern(edge_index, sizes)
     known = _derived.get(storage)
     if known is None:
         known = _derived[storage] = {}
     view = (edge_index.storage_offset(), edge_index.shape, edge_index.stride(), sizes)
-    version = None if edge_index.is_cpu or edge_index.is_inference() else edge_index._version
-    if (
-        version is None
-        and edge_index.is_cuda
-        and view in known
-        and torch.cuda.is_current_stream_capturing()
-    ):
-        return known[view][0]  # an inference tensor has no counter, and a capture cannot compare
+    version = trusted_version(edge_index)
     pattern, seen = known.get(view, (None, None))
     if pattern is not None and (
         same_edges(edge_index, pattern._edge_index) if version is None else version == seen

@@ -33,7 +33,7 @@ def test_opcheck(backend, extras):
     keep = torch.rand(2, 30, 2, device=device) > 0.3 if extras else None
     opcheck(
         torch.ops.meshgraph.sparse_attention,
-        (q, k, v, edges, bias, keep, None, None, 0.5, 1.4, 0, False, extras, backend),
+        (q, k, v, edges, bias, keep, None, None, 0.5, 1.4, 0, False, extras, extras, backend),
     )
     args = (
         q.detach(),
@@ -44,7 +44,7 @@ def test_opcheck(backend, extras):
         keep,
         None,
         None,
-        torch.rand(2, 30, 2, device=device),
+        torch.rand((2, 30, 2) if backend == "cpu" else (2, 9, 2, 2), device=device),
         q.detach(),
         None,
     )

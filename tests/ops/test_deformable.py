@@ -143,6 +143,21 @@ def test_repeatable_gradients(backend):
     assert all(map(torch.equal, first, second))
 
 
+@pytest.mark.skipif("triton" not in DEFORMABLE_BACKENDS, reason="needs Triton")
+@pytest.mark.parametrize("repeatable", [False, True])
+@pytest.mark.parametrize("channels", [3, 16])
+def test_points_sorted_by_cell(channels, repeatable, monkeypatch):
+    """Only many points are sorted. Here cells hold from no points to more than a lane takes."""
+    from meshgraph.ops.gpu import deformable_maps
+
+    monkeypatch.setitem(deformable_maps.KNOBS, "sort", 0)
+    torch.use_deterministic_algorithms(repeatable)
+    try:
+        check("triton", *inputs("triton", [(9, 7), (1, 1)], queries=40, channels=channels))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_any_thread_count_gives_the_same_bits():
     (maps, locations, weights), threads, runs = (
         inputs("cpu", batch=1, queries=3000),

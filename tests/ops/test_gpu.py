@@ -101,3 +101,20 @@ def test_cuda_graphs(body, op):
         leaves[-1].normal_()
     graph.replay()
     assert_all_close(captured, step(), torch.bfloat16)
+
+
+@needs_cuda
+@pytest.mark.parametrize("op", ["triton", "block"])
+def test_offsets_past_two_billion(op):
+    """The last sample starts past 2^31 elements, and must equal that sample alone."""
+    if torch.cuda.mem_get_info()[0] < 45 << 30:
+        pytest.skip("needs 45 GB")
+    x = torch.randn(1025, 4096, 8, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    last = x[-1].detach().requires_grad_()
+    edges = torch.randint(4096, (2, 8000), device="cuda")
+    found = []
+    for leaf in (x, last):
+        out = sparse_attention(leaf, leaf, leaf, edges, backend=op)
+        grad = torch.autograd.grad(out, leaf, leaf.detach())[0]
+        found.append([t.reshape(-1, 4096, 8, 64)[-1].clone() for t in (out.detach(), grad)])
+    assert all(map(torch.equal, *found))

@@ -33,18 +33,18 @@ def _dot(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _window(blocks: tl.tuple, samples: tl.tensor, heads: tl.tensor) -> tl.tuple:
-    """This program's sample, head, nodes and range of blocks."""
-    schedule, rows, ptr = blocks[0], blocks[1], blocks[2]
-    program = tl.program_id(0)
-    window = tl.load(schedule + program // heads // samples)
+    """This program's sample, head, nodes and range of blocks.
+
+    Hubs take longest and start first. Other windows go a sample at a time, which fits the cache.
+    """
+    hubs, rows, ptr = blocks[0], blocks[1], blocks[2]
+    task = tl.program_id(0) // heads
+    others = tl.maximum(tl.num_programs(0) // heads // samples - hubs, 1)
+    later = task - hubs * samples
+    sample = tl.where(later < 0, task % samples, later // others)
+    window = tl.where(later < 0, task // samples, hubs + later % others)
     nodes = tl.load(rows + window * _BLOCK + tl.arange(0, _BLOCK))
-    return (
-        program // heads % samples,
-        program % heads,
-        nodes,
-        tl.load(ptr + window),
-        tl.load(ptr + window + 1),
-    )
+    return sample, tl.program_id(0) % heads, nodes, tl.load(ptr + window), tl.load(ptr + window + 1)
 
 
 @triton.jit
@@ -91,14 +91,14 @@ def _forward(
     mixed = tl.zeros((_BLOCK, WIDTH), tl.float32)
     while block < end:
         sources, used, mask, edge = _block(blocks, edges, block)
-        scores = _scores(
-            q, load(key, b, sources, head, used, C, WIDTH), scale, bias, b, edge, head, mask
-        )
+        k = load(key, b, sources, head, used, C, WIDTH)
+        v = load(value, b, sources, head, used, C, WIDTH)
+        scores = _scores(q, k, scale, bias, b, edge, head, mask)
         higher = tl.maximum(top, tl.max(scores, 1))
         fade, terms = tl.exp(top - higher), tl.exp(scores - higher[:, None])
         top, total = higher, total * fade + tl.sum(terms, 1)
         terms = dropout(keep, keep_scale, terms, b, edge, head, mask)
-        mixed = mixed * fade[:, None] + _dot(terms, load(value, b, sources, head, used, C, WIDTH))
+        mixed = mixed * fade[:, None] + _dot(terms, v)
         block += 1
     share = 1 / tl.where(total == 0, 1.0, total)
     store(out, b, nodes, head, nodes >= 0, mixed * share[:, None], C, WIDTH)
@@ -185,7 +185,7 @@ def _run(kernel: Any, blocks: Blocks, tensors: Sequence[Any], *args: Any) -> Non
     query, key, value, bias, keep, out, statistics = tensors
     *batch, _, heads, channels = query.shape
     samples, width = batch[0] if batch else 1, max(BLOCK, triton.next_power_of_2(channels))
-    layout = (blocks.schedule, blocks.rows, blocks.ptr, blocks.columns, blocks.masks)
+    layout = (blocks.hubs, blocks.rows, blocks.ptr, blocks.columns, blocks.masks)
     edges = None if bias is None and keep is None else blocks.edges
     inputs = (view(query, 4), view(key, 4), view(value, 4))
     results = (view(out, 4), view(statistics[0], 3), view(statistics[1], 3))

@@ -1,150 +1,180 @@
-"""Deformable attention on a GPU. A program's lanes are consecutive heads of consecutive queries.
-
-Many queries touch one pixel, so the maps' gradient needs atomic sums. Under
-``torch.use_deterministic_algorithms`` they are 64-bit fixed-point, in which order does not matter.
-"""
+"""Deformable attention on a GPU. A program's lanes are consecutive heads of consecutive queries."""
 
 from collections.abc import Sequence
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.gpu.access import features, load, store, view
-from meshgraph.ops.gpu.launch import launch, tile_lanes
+from meshgraph.ops.gpu.access import load, store, view
+from meshgraph.ops.gpu.deformable_maps import differentiate_maps, pixel_before
+from meshgraph.ops.gpu.launch import launch
 
-_TILE = 1024
-
-
-@triton.jit
-def _lanes(sizes: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
-    items, queries, heads = sizes[0], sizes[1], sizes[2]
-    item = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
-    return item, item // heads // queries, item // heads % queries, item % heads, item < items
+KNOBS = dict(warps=4, per_thread=8, unroll=1, by_head=False)
 
 
 @triton.jit
-def _cell(coordinate: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """The pixel at or before a coordinate, and how far past it that lies. NaN is outside."""
-    position = coordinate * size - 0.5
-    position = tl.where((position > -2) & (position < size), position, -2.0)
-    pixel = tl.floor(position)
-    return pixel.to(tl.int32), position - pixel
+def _lanes(items: tl.tensor, queries: tl.tensor, H: tl.constexpr, LANES: tl.constexpr, BY_HEAD: tl.constexpr) -> tl.tuple:
+    """Each lane's item, which is a head of a query; its sample, query and head; if it exists."""
+    if BY_HEAD:
+        tiles = tl.cdiv(queries, LANES)
+        query = tl.program_id(0) % tiles * LANES + tl.arange(0, LANES)
+        head = tl.program_id(0) // tiles % H + 0 * query
+        b = tl.program_id(0) // tiles // H + 0 * query
+        return (b.to(tl.int64) * queries + query) * H + head, b, query, head, query < queries
+    else:
+        item = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
+        return item, item // H // queries, item // H % queries, item % H, item < items
 
 
 @triton.jit
-def _corner(
-    x: tl.tensor,
-    y: tl.tensor,
-    right: tl.tensor,
-    down: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    CORNER: tl.constexpr,
+def _corners(
+    image: tl.tuple,
+    shape: tl.tuple,
+    b: tl.tensor,
+    head: tl.tensor,
+    locations: tl.tensor,
+    real: tl.tensor,
+    C: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> tl.tuple:
-    """One of the four pixels around a point: its number, whether it exists, and its two shares."""
-    x, y = x + CORNER % 2, y + CORNER // 2
-    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    return (
-        y.to(tl.int64) * width + x,
-        inside,
-        right if CORNER % 2 else 1 - right,
-        down if CORNER // 2 else 1 - down,
-    )
+    """The four pixels around each lane's point, by rows, and how far right and down it lies."""
+    height, width = shape
+    x, right = pixel_before(tl.load(locations, real, -2.0), width)
+    y, down = pixel_before(tl.load(locations + 1, real, -2.0), height)
+    has_left = (x >= 0) & (x < width)
+    has_right = (x >= -1) & (x < width - 1)
+    has_top = (y >= 0) & (y < height)
+    has_bottom = (y >= -1) & (y < height - 1)
+    pixel = y * width + x
+    top_left = load(image, b, pixel, head, has_top & has_left, C, WIDTH)
+    top_right = load(image, b, pixel + 1, head, has_top & has_right, C, WIDTH)
+    bottom_left = load(image, b, pixel + width, head, has_bottom & has_left, C, WIDTH)
+    bottom_right = load(image, b, pixel + width + 1, head, has_bottom & has_right, C, WIDTH)
+    return (top_left, top_right, bottom_left, bottom_right), right, down
 
 
 @triton.jit
 def _forward(
-    maps: tl.tuple, shapes: tl.tuple, sizes: tl.tuple, locations: tl.tensor, weights: tl.tensor,
-    out: tl.tuple, L: tl.constexpr, K: tl.constexpr, C: tl.constexpr, WIDTH: tl.constexpr,
+    maps: tl.tuple,
+    shapes: tl.tuple,
+    items: tl.tensor,
+    queries: tl.tensor,
+    locations: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tuple,
+    H: tl.constexpr,
+    K: tl.constexpr,
+    C: tl.constexpr,
+    WIDTH: tl.constexpr,
     LANES: tl.constexpr,
-) -> None:  # fmt: skip
-    item, b, q, head, real = _lanes(sizes, LANES)
+    UNROLL: tl.constexpr,
+    BY_HEAD: tl.constexpr,
+) -> None:
+    item, b, query, head, real = _lanes(items, queries, H, LANES, BY_HEAD)
     total = tl.zeros((LANES, WIDTH), tl.float32)
-    for level in tl.static_range(L):
-        for k in range(K):
-            point = (item * L + level) * K + k
-            x, right = _cell(tl.load(locations + 2 * point, real, -2.0), shapes[level][1])
-            y, down = _cell(tl.load(locations + 2 * point + 1, real, -2.0), shapes[level][0])
+    for level in tl.static_range(len(maps)):
+        for k in tl.range(K, loop_unroll_factor=UNROLL):
+            point = (item * len(maps) + level) * K + k
             weight = tl.load(weights + point, real, 0.0)
-            for corner in tl.static_range(4):
-                pixel, inside, along_x, along_y = _corner(
-                    x, y, right, down, shapes[level][0], shapes[level][1], corner
-                )
-                value = load(maps[level], b, pixel, head, inside, C, WIDTH).to(tl.float32)
-                total += (weight * along_x * along_y)[:, None] * value
-    store(out, b, q, head, real, total, C, WIDTH)
+            pixels, right, down = _corners(
+                maps[level], shapes[level], b, head, locations + 2 * point, real, C, WIDTH
+            )
+            total += (weight * (1 - down) * (1 - right))[:, None] * pixels[0]
+            total += (weight * (1 - down) * right)[:, None] * pixels[1]
+            total += (weight * down * (1 - right))[:, None] * pixels[2]
+            total += (weight * down * right)[:, None] * pixels[3]
+    store(out, b, query, head, real, total, C, WIDTH)
 
 
 @triton.jit
-def _backward(
-    image: tl.tuple, sums: tl.tuple, unit: tl.tensor, height: tl.tensor, width: tl.tensor,
-    level: tl.tensor, sizes: tl.tuple, locations: tl.tensor, weights: tl.tensor, grad_out: tl.tuple,
-    grad_locations: tl.tensor, grad_weights: tl.tensor, L: tl.constexpr, K: tl.constexpr,
-    C: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr,
-) -> None:  # fmt: skip
-    """One level. With a ``unit``, the sums are whole multiples of it."""
-    item, b, q, head, real = _lanes(sizes, LANES)
-    incoming = load(grad_out, b, q, head, real, C, WIDTH).to(tl.float32)
-    for k in range(K):
-        point = (item * L + level) * K + k
-        x, right = _cell(tl.load(locations + 2 * point, real, -2.0), width)
-        y, down = _cell(tl.load(locations + 2 * point + 1, real, -2.0), height)
-        weight = tl.load(weights + point, real, 0.0)
-        of_weight, of_x, of_y = tl.zeros_like(weight), tl.zeros_like(weight), tl.zeros_like(weight)
-        for corner in tl.static_range(4):
-            pixel, inside, along_x, along_y = _corner(x, y, right, down, height, width, corner)
-            overlap = tl.sum(
-                incoming * load(image, b, pixel, head, inside, C, WIDTH).to(tl.float32), 1
+def _differentiate_points(
+    maps: tl.tuple,
+    shapes: tl.tuple,
+    items: tl.tensor,
+    queries: tl.tensor,
+    locations: tl.tensor,
+    weights: tl.tensor,
+    grad_out: tl.tuple,
+    grad_locations: tl.tensor,
+    grad_weights: tl.tensor,
+    H: tl.constexpr,
+    K: tl.constexpr,
+    C: tl.constexpr,
+    WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
+    UNROLL: tl.constexpr,
+    BY_HEAD: tl.constexpr,
+) -> None:
+    item, b, query, head, real = _lanes(items, queries, H, LANES, BY_HEAD)
+    incoming = load(grad_out, b, query, head, real, C, WIDTH).to(tl.float32)
+    column = tl.arange(0, triton.next_power_of_2(K))[None, :]
+    for level in tl.static_range(len(maps)):
+        first = (item * len(maps) + level) * K
+        # A level's results are gathered in registers, since each store makes the threads wait.
+        by_weight = tl.zeros((LANES, triton.next_power_of_2(K)), tl.float32)
+        by_x = tl.zeros_like(by_weight)
+        by_y = tl.zeros_like(by_weight)
+        for k in tl.range(K, loop_unroll_factor=UNROLL):
+            weight = tl.load(weights + first + k, real, 0.0)
+            pixels, right, down = _corners(
+                maps[level], shapes[level], b, head, locations + 2 * (first + k), real, C, WIDTH
             )
-            of_weight += overlap * along_x * along_y
-            of_x += overlap * along_y * (2 * (corner % 2) - 1)
-            of_y += overlap * along_x * (2 * (corner // 2) - 1)
-            share = (weight * along_x * along_y)[:, None] * incoming
-            if unit is not None:
-                share = (share.to(tl.float64) / tl.load(unit)).to(tl.int64)
-            pointers, valid = features(sums, b, pixel, head, inside, C, WIDTH)
-            tl.atomic_add(pointers, share, valid, sem="relaxed")
-        tl.store(grad_weights + point, of_weight, real)
-        tl.store(grad_locations + 2 * point, of_x * weight * width, real)
-        tl.store(grad_locations + 2 * point + 1, of_y * weight * height, real)
+            top_left = tl.sum(incoming * pixels[0], 1)
+            top_right = tl.sum(incoming * pixels[1], 1)
+            bottom_left = tl.sum(incoming * pixels[2], 1)
+            bottom_right = tl.sum(incoming * pixels[3], 1)
+            top = (1 - right) * top_left + right * top_right
+            bottom = (1 - right) * bottom_left + right * bottom_right
+            across = (1 - down) * (top_right - top_left) + down * (bottom_right - bottom_left)
+            sample = (1 - down) * top + down * bottom
+            by_weight = tl.where(column == k, sample[:, None], by_weight)
+            by_x = tl.where(column == k, (across * weight * shapes[level][1])[:, None], by_x)
+            by_y = tl.where(column == k, ((bottom - top) * weight * shapes[level][0])[:, None], by_y)
+        points = first[:, None] + column
+        exists = real[:, None] & (column < K)
+        tl.store(grad_weights + points, by_weight, exists)
+        pairs = 2 * points[:, :, None] + tl.arange(0, 2)
+        tl.store(grad_locations + pairs, tl.join(by_x, by_y), exists[:, :, None])
 
 
-def _plan(weights: Tensor, channels: int) -> tuple[int, tuple[int, ...], dict[str, int]]:
-    """The number of programs, the sizes that they need, and their constants."""
-    samples, queries, heads, levels, points = weights.shape
-    items, width = samples * queries * heads, triton.next_power_of_2(channels)
-    lanes = tile_lanes(_TILE, width, channels)
-    constants = {"L": levels, "K": points, "C": channels, "WIDTH": width, "LANES": lanes}
-    return triton.cdiv(items, lanes), (items, queries, heads), constants
+def _run(
+    kernel: triton.JITFunction,
+    maps: Sequence[Tensor],
+    locations: Tensor,
+    weights: Tensor,
+    *others: object,
+) -> None:
+    samples, queries, heads, _, points = weights.shape
+    items = samples * queries * heads
+    channels = maps[0].shape[-1]
+    width = 1 << (channels - 1).bit_length()
+    lanes = max(1, KNOBS["warps"] * 32 * KNOBS["per_thread"] // width)
+    launch(
+        kernel,
+        samples * heads * -(-queries // lanes) if KNOBS["by_head"] else -(-items // lanes),
+        weights,
+        tuple(view(image.flatten(1, 2), 4) for image in maps),
+        tuple(tuple(image.shape[1:3]) for image in maps),
+        items,
+        queries,
+        locations,
+        weights,
+        *others,
+        H=heads,
+        K=points,
+        C=channels,
+        WIDTH=width,
+        LANES=lanes,
+        UNROLL=KNOBS["unroll"],
+        BY_HEAD=KNOBS["by_head"],
+        num_warps=KNOBS["warps"],
+    )
 
 
 def forward(maps: Sequence[Tensor], locations: Tensor, weights: Tensor, out: Tensor) -> None:
     """Fills ``out``."""
-    programs, sizes, constants = _plan(weights, out.shape[-1])
-    images = tuple(view(image.flatten(1, 2), 4) for image in maps)
-    shapes = tuple(tuple(image.shape[1:3]) for image in maps)
-    launch(
-        _forward,
-        programs,
-        out,
-        images,
-        shapes,
-        sizes,
-        locations.contiguous(),
-        weights.contiguous(),
-        view(out, 4),
-        **constants,
-    )
-
-
-def _fixed_point_unit(weights: Tensor, grad_out: Tensor) -> Tensor | None:
-    """The step in which no pixel's sum can pass 2^62, if sums have to be repeatable."""
-    if not torch.are_deterministic_algorithms_enabled() or not weights.numel():
-        return None
-    bound = weights.abs().sum((1, 3, 4)).max().double() * grad_out.abs().max().double()
-    return (bound / 2**62).clamp(min=1e-300)
+    _run(_forward, maps, locations.contiguous(), weights.contiguous(), view(out, 4))
 
 
 def backward(
@@ -155,13 +185,10 @@ def backward(
     grads: Sequence[Tensor],
 ) -> None:
     """Fills ``grads``: those of the locations, the weights and each map."""
-    programs, sizes, constants = _plan(weights, grad_out.shape[-1])
-    unit = _fixed_point_unit(weights, grad_out)
-    shared = (sizes, locations.contiguous(), weights.contiguous(), view(grad_out, 4), *grads[:2])
-    for level, (image, grad) in enumerate(zip(maps, grads[2:], strict=True)):
-        sums = torch.zeros_like(grad, dtype=torch.float32 if unit is None else torch.int64)
-        views = (view(image.flatten(1, 2), 4), view(sums.flatten(1, 2), 4))
-        launch(
-            _backward, programs, grad, *views, unit, *image.shape[1:3], level, *shared, **constants
-        )
-        grad.copy_(sums if unit is None else sums * unit)
+    grad_locations, grad_weights, *grad_maps = grads
+    locations = locations.contiguous()
+    weights = weights.contiguous()
+    grad_out = grad_out.contiguous()
+    others = (view(grad_out, 4), grad_locations, grad_weights)
+    _run(_differentiate_points, maps, locations, weights, *others)
+    differentiate_maps(locations, weights, grad_out, grad_maps)

@@ -1,0 +1,236 @@
+"""The gradient of deformable attention by its maps, on a GPU.
+
+Many points touch one pixel, so the sums are atomic, and those are what takes the time. Many points
+are therefore sorted by their cell, the square between four pixels. A lane then adds a run of them
+up in registers, and writes only when the cell changes.
+
+The sums lie in one buffer, ``[B, H, pixels, C]``, in which each level has a border of one pixel. A
+cell's number is that of its top left pixel there. Under ``torch.use_deterministic_algorithms`` the
+sums are 64-bit fixed-point, in which order does not matter.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from meshgraph.ops.gpu.launch import launch
+
+KNOBS = dict(warps=4, per_thread=4, run=32, sort=1 << 20, tile=1024)
+
+
+class _Points(NamedTuple):
+    """All points, in the order of ``weights``, and the levels that they lie on."""
+
+    locations: Tensor
+    weights: Tensor
+    per_sample: int
+    total: int
+    levels: tuple[tuple[int, int, int], ...]
+    """Each one's height, width and first pixel in the buffer."""
+    pixels: int
+    """Of all levels, with their borders."""
+
+
+@triton.jit
+def pixel_before(coordinate: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """The pixel at or before a coordinate, and how far past it that lies.
+
+    For a coordinate that touches no pixel, or NaN, it is -2.
+    """
+    position = tl.fma(coordinate, size * 1.0, -0.5)
+    position = tl.where((position >= -1) & (position < size), position, -2.0)
+    pixel = tl.floor(position)
+    return pixel.to(tl.int32), position - pixel
+
+
+@triton.jit
+def _locate(
+    points: _Points, point: tl.tensor, real: tl.tensor, H: tl.constexpr, K: tl.constexpr
+) -> tl.tuple:
+    """A point's cell or -1, the length of that cell's row, and how far right and down it lies."""
+    L: tl.constexpr = len(points.levels)
+    height = tl.zeros(point.shape, tl.int32)
+    width = tl.zeros(point.shape, tl.int32)
+    start = tl.zeros_like(point)
+    for level in tl.static_range(L):
+        here = point // K % L == level
+        height = tl.where(here, points.levels[level][0], height)
+        width = tl.where(here, points.levels[level][1], width)
+        start = tl.where(here, points.levels[level][2], start)
+    location = points.locations + 2 * point.to(tl.int64)
+    x, right = pixel_before(tl.load(location, real, -2.0), width)
+    y, down = pixel_before(tl.load(location + 1, real, -2.0), height)
+    plane = point // points.per_sample * H + point // (L * K) % H
+    cell = plane * points.pixels + start + (y + 1) * (width + 2) + x + 1
+    return tl.where((x < -1) | (y < -1), -1, cell), width + 2, right, down
+
+
+@triton.jit
+def _sort(
+    points: _Points,
+    counts: tl.tensor,
+    order: tl.tensor,
+    H: tl.constexpr,
+    K: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Without an ``order``, counts each cell's points. With one, ``counts`` are where cells end."""
+    point = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    cell = _locate(points, point, point < points.total, H, K)[0]
+    if order is None:
+        tl.atomic_add(counts + cell, 1, cell >= 0, sem="relaxed")
+    else:
+        slot = tl.atomic_add(counts + cell, -1, cell >= 0, sem="relaxed") - 1
+        tl.store(order + slot, point, cell >= 0)
+
+
+@triton.jit
+def _add(
+    sums: tl.tensor,
+    cell: tl.tensor,
+    row_length: tl.tensor,
+    corners: tl.tuple,
+    mask: tl.tensor,
+    C: tl.constexpr,
+) -> None:
+    channel = tl.arange(0, corners[0].shape[1])[None, :]
+    mask = (mask & (cell >= 0))[:, None] & (channel < C)
+    for corner in tl.static_range(4):
+        pixel = cell + corner // 2 * row_length + corner % 2
+        pointers = sums + pixel.to(tl.int64)[:, None] * C + channel
+        tl.atomic_add(pointers, corners[corner], mask, sem="relaxed")
+
+
+@triton.jit
+def _extend(
+    total: tl.tensor, restart: tl.tensor, share: tl.tensor, grad: tl.tensor, unit: tl.tensor
+) -> tl.tensor:
+    term = share[:, None] * grad
+    if unit is not None:
+        term = (term.to(tl.float64) / tl.load(unit)).to(tl.int64)
+    return tl.where(restart[:, None], 0, total) + term
+
+
+@triton.jit
+def _sum(
+    points: _Points,
+    order: tl.tensor,
+    inside: tl.tensor,
+    grad_out: tl.tensor,
+    sums: tl.tensor,
+    unit: tl.tensor,
+    H: tl.constexpr,
+    K: tl.constexpr,
+    C: tl.constexpr,
+    WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
+    RUN: tl.constexpr,
+) -> None:
+    """``order`` lists ``inside`` points. Without one, all points are taken as they come."""
+    first = (tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)) * RUN
+    count = points.total if order is None else tl.load(inside)
+    channel = tl.arange(0, WIDTH)[None, :]
+    top_left = tl.zeros((LANES, WIDTH), sums.dtype.element_ty)
+    top_right = tl.zeros_like(top_left)
+    bottom_left = tl.zeros_like(top_left)
+    bottom_right = tl.zeros_like(top_left)
+    cell = tl.full((LANES,), -1, tl.int64 if order is None else tl.int32)
+    row_length = tl.zeros((LANES,), tl.int32)
+    for step in range(RUN):
+        slot = first + step
+        real = slot < count
+        point = slot if order is None else tl.load(order + slot, real, 0)
+        item = (point // (len(points.levels) * K)).to(tl.int64)
+        grad = tl.load(grad_out + item[:, None] * C + channel, real[:, None] & (channel < C), 0.0)
+        weight = tl.load(points.weights + point, real, 0.0)
+        next_cell, next_row_length, right, down = _locate(points, point, real, H, K)
+        moved = next_cell != cell
+        if RUN > 1:
+            _add(sums, cell, row_length, (top_left, top_right, bottom_left, bottom_right), moved, C)
+        top_left = _extend(top_left, moved, weight * (1 - down) * (1 - right), grad, unit)
+        top_right = _extend(top_right, moved, weight * (1 - down) * right, grad, unit)
+        bottom_left = _extend(bottom_left, moved, weight * down * (1 - right), grad, unit)
+        bottom_right = _extend(bottom_right, moved, weight * down * right, grad, unit)
+        cell = next_cell
+        row_length = next_row_length
+    _add(sums, cell, row_length, (top_left, top_right, bottom_left, bottom_right), cell >= 0, C)
+
+
+def _fixed_point_unit(weights: Tensor, grad_out: Tensor) -> Tensor | None:
+    """The step in which no pixel's sum can pass 2^62, if sums have to be repeatable."""
+    if not torch.are_deterministic_algorithms_enabled() or not weights.numel():
+        return None
+    bound = weights.abs().sum((1, 3, 4)).max().double() * grad_out.abs().max().double()
+    return (bound / 2**62).clamp(min=1e-300)
+
+
+def _sort_by_cell(points: _Points, cells: int, **shape: int) -> tuple[Tensor, Tensor]:
+    """The numbers of the points that touch a map, by cell; and how many there are."""
+    programs = -(-points.total // KNOBS["tile"])
+    counts = points.weights.new_zeros(cells + 1, dtype=torch.int32)
+    launch(_sort, programs, counts, points, counts, None, TILE=KNOBS["tile"], **shape)
+    ends = counts.cumsum(0, dtype=torch.int32)
+    order = ends.new_empty(points.total)
+    launch(_sort, programs, ends, points, ends, order, TILE=KNOBS["tile"], **shape)
+    return order, ends[cells:]
+
+
+def differentiate_maps(
+    locations: Tensor, weights: Tensor, grad_out: Tensor, grad_maps: Sequence[Tensor]
+) -> None:
+    """Fills ``grad_maps``. The other tensors are contiguous."""
+    samples, _, heads, _, per_level = weights.shape
+    channels = grad_out.shape[-1]
+    shapes = [tuple(grad.shape[1:3]) for grad in grad_maps]
+    *starts, pixels = accumulate(((h + 2) * (w + 2) for h, w in shapes), initial=0)
+    points = _Points(
+        locations=locations,
+        weights=weights,
+        per_sample=weights.shape[1:].numel(),
+        total=weights.numel(),
+        levels=tuple((*shape, start) for shape, start in zip(shapes, starts, strict=True)),
+        pixels=pixels,
+    )
+    cells = samples * heads * pixels
+    order = inside = None
+    if points.total >= KNOBS["sort"] and max(points.total, cells) < 2**30:
+        order, inside = _sort_by_cell(points, cells, H=heads, K=per_level)
+
+    unit = _fixed_point_unit(weights, grad_out)
+    dtype = torch.float32 if unit is None else torch.int64
+    sums = weights.new_zeros((samples, heads, pixels, channels), dtype=dtype)
+    width = 1 << (channels - 1).bit_length()
+    lanes = max(1, KNOBS["warps"] * 32 * KNOBS["per_thread"] // width)
+    run = 1 if order is None else KNOBS["run"]
+    launch(
+        _sum,
+        -(-points.total // (lanes * run)),
+        sums,
+        points,
+        order,
+        inside,
+        grad_out,
+        sums,
+        unit,
+        H=heads,
+        K=per_level,
+        C=channels,
+        WIDTH=width,
+        LANES=lanes,
+        RUN=run,
+        num_warps=KNOBS["warps"],
+    )
+    if unit is not None:
+        sums = sums * unit
+    for grad, (height, width, start) in zip(grad_maps, points.levels, strict=True):
+        inner = sums.as_strided(
+            grad.shape,
+            (heads * pixels * channels, (width + 2) * channels, channels, pixels * channels, 1),
+            (start + width + 3) * channels,
+        )
+        grad.copy_(inner)
