@@ -35,6 +35,11 @@ def _weights_file(name: str, folder: Folder) -> Path:
         raise OSError(f"cannot download {repository} ({type(error).__name__}). {advice}") from error
 
 
+def has_native_bfloat16() -> bool:
+    """Whether the CPU has instructions that multiply bfloat16."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
     """Gives ``backbone`` the weights that timm publishes for it, in place.
 
@@ -54,7 +59,7 @@ def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
     finally:
         log.setLevel(level)
     backbone.net.load_state_dict(net.state_dict())
-    if backbone.frozen and torch.cpu.get_capabilities().get("avx512_bf16"):
+    if backbone.frozen and not backbone.keeps_precision and has_native_bfloat16():
         backbone.net.bfloat16()
     return backbone
 

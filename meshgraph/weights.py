@@ -9,13 +9,13 @@ from torch import Tensor
 
 from meshgraph.graphs import Skeleton
 from meshgraph.io.checkpoint import read_checkpoint, write_checkpoint
-from meshgraph.models import DeFormer, Lifter, PoseMachine
+from meshgraph.models import CropPoseNet, DeFormer, Lifter, PoseMachine
 from meshgraph.models.deformer.template import Template
 from meshgraph.nn import factorize, tucker_ranks
 from meshgraph.trunks import Folder, load_trunk
 
 ASSETS = Path(__file__).parent / "assets"
-MODELS = {"DeFormer": DeFormer, "Lifter": Lifter, "PoseMachine": PoseMachine}
+MODELS = {kind.__name__: kind for kind in (CropPoseNet, DeFormer, Lifter, PoseMachine)}
 TRAINER_PREFIX = "trainer/"
 """Tensors under this prefix are an optimiser's state, which only resuming needs."""
 _TRUNK_PREFIX, _BODY_PREFIX = "backbone.net.", "template."

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +31,20 @@ _CANVAS, _PERSON, _SHAPES = 352, 220, 10  # pixels, pixels and coefficients
 _VARIED = 0.4
 
 
+class Figure(NamedTuple):
+    """A posed, dressed and lit body. Pixels run from the middle of its box."""
+
+    points: torch.Tensor
+    """``[N, 3]``: the dressed surface's pixels, and depth."""
+    colours: torch.Tensor
+    vertices: torch.Tensor
+    """``[N, 3]``: the bare body, in camera axes."""
+    keypoints: torch.Tensor
+    """``[J, 2]``."""
+    cut_at: torch.Tensor | None
+    """The y below which the picture is to be cut off."""
+
+
 class SyntheticBodies:
     """A source for :class:`~meshgraph.datasets.MixedBodies`, with exact 2D and 3D labels.
 
@@ -40,6 +55,9 @@ class SyntheticBodies:
         vary: Whether to ignore the index and draw a varied pose, at times from an unusual angle or
             cut off below. Otherwise sample ``i`` is frame ``i``, seen from 4 to 15 m.
     """
+
+    labels = LABELS
+    cut_chance = 0.15
 
     def __init__(
         self,
@@ -58,7 +76,7 @@ class SyntheticBodies:
             vertex_normals(body.vertices, body.faces),
         )
         rows = dict(zip(body.skeleton.names, body.regressor, strict=True)) | body.rig.keypoints
-        self._names = [name for name in LABELS.names if name in rows]
+        self._names = [name for name in self.labels.names if name in rows]
         self._keypoints = torch.stack([rows[name] for name in self._names])
 
     def __len__(self) -> int:
@@ -91,12 +109,17 @@ class SyntheticBodies:
             poses = variation.vary(self.motion.draw(seeded, 2), seeded, _VARIED)
         return views.random_view(poses, seeded, _VARIED / 2 * self.vary)[0][0, : len(LANDMARKS)]
 
-    def sample(self, index: int, random: np.random.Generator) -> Sample:
-        picture, shapes = self._background(random), self.body.rig.shapes[:_SHAPES]
+    def _shaped(self, random: np.random.Generator) -> torch.Tensor:
+        """``[N, 3]``: a random body at rest."""
+        shapes = self.body.rig.shapes[:_SHAPES]
         shape = torch.from_numpy(random.normal(0, 0.9, len(shapes)).clip(-2, 2)).float()
-        bare = self.body.vertices + torch.tensordot(shape, shapes, 1)
+        return self.body.vertices + torch.tensordot(shape, shapes, 1)
+
+    def figure(self, index: int, cloth: Image.Image, random: np.random.Generator) -> Figure:
+        """A body whose box has a long side of 220 pixels, at times dressed in bits of ``cloth``."""
+        bare = self._shaped(random)
         colours, thickness = (
-            torch.from_numpy(x).float() for x in self._wardrobe.dress(picture.rotate(90), random)
+            torch.from_numpy(x).float() for x in self._wardrobe.dress(cloth, random)
         )
         rest = self._landmarks @ bare
         both = torch.stack([bare, bare + thickness[:, None] * self._normals])
@@ -106,7 +129,7 @@ class SyntheticBodies:
         distance = torch.tensor(np.exp(random.uniform(np.log(4), np.log(15)))).float()
         flat = views.project(dressed, distance)
         low, high = flat.aminmax(dim=0)
-        cut = self.vary and random.random() < 0.15
+        cut = self.vary and random.random() < self.cut_chance
         if cut:
             high[1] = low[1] + (high[1] - low[1]) * random.uniform(0.45, 0.8)
         zoom, middle = _PERSON / (high - low).max(), (low + high) / 2
@@ -119,14 +142,23 @@ class SyntheticBodies:
         lit = ambient * (0.8 - 0.2 * normals[:, 2]) + (1.25 - ambient) * (normals @ light).clamp(
             min=0
         )
-        points = torch.cat([(flat - middle) * zoom + _CANVAS / 2, dressed[:, 2:]], 1)
-        draw_mesh(picture, points, self.body.faces, colours * lit[:, None])
+        return Figure(
+            points=torch.cat([(flat - middle) * zoom, dressed[:, 2:]], 1),
+            colours=colours * lit[:, None],
+            vertices=vertices,
+            keypoints=(views.project(self._keypoints @ vertices, distance) - middle) * zoom,
+            cut_at=(high[1] - middle[1]) * zoom if cut else None,
+        )
 
-        marks = (views.project(self._keypoints @ vertices, distance) - middle) * zoom + _CANVAS / 2
-        if cut:
-            picture = picture.crop((0, 0, _CANVAS, int(_CANVAS / 2 + (high[1] - middle[1]) * zoom)))
+    def sample(self, index: int, random: np.random.Generator) -> Sample:
+        picture = self._background(random)
+        figure = self.figure(index, picture.rotate(90), random)
+        middle = torch.tensor([_CANVAS / 2, _CANVAS / 2, 0])
+        draw_mesh(picture, figure.points + middle, self.body.faces, figure.colours)
+        if figure.cut_at is not None:
+            picture = picture.crop((0, 0, _CANVAS, int(_CANVAS / 2 + figure.cut_at)))
+        marks = figure.keypoints + _CANVAS / 2
         keypoints = by_name(np.column_stack([marks, marks[:, 1] < picture.height]), self._names)
         crop = Crop(_CANVAS / 2, _CANVAS / 2, _PERSON)
-        return Sample(
-            picture, crop, keypoints, joints_of(self.body, vertices.numpy()), vertices.numpy()
-        )
+        vertices = figure.vertices.numpy()
+        return Sample(picture, crop, keypoints, joints_of(self.body, vertices), vertices)

@@ -32,6 +32,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     spread: Tensor
+    keeps_precision = False
+    """Whether frozen weights must stay in float32, as they do if updates are added to them."""
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ exactly, and several processes share out the very batch that one would have had.
 """
 
 import functools
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,10 @@ class _RemainingSteps:
 
 
 class TrainingModule(lightning.LightningModule):
-    """Trains ``model`` on ``task.loss``, and keeps the weights with the least ``task.monitor``."""
+    """Trains ``model`` on ``task.loss``, and keeps the weights with the least ``task.monitor``.
+
+    Data that has a method ``to`` is given the device, and makes its batches there, without workers.
+    """
 
     def __init__(
         self, model: Any, task: Any, data: Any, validation: Any, config: DictConfig, folder: Path
@@ -58,12 +62,41 @@ class TrainingModule(lightning.LightningModule):
         super().__init__()
         self.model, self.task, self.data, self.validation = model, task, data, validation
         self.config, self.folder, self.best = config, folder, float("inf")
+        self.time_limit: float | None = config.get("time_limit")
+        if self.time_limit is not None and self.time_limit <= 0:
+            raise ValueError(f"time_limit must be positive, got {self.time_limit}")
+        self._started: float | None = None
+        self._data_on_device = hasattr(data, "to")
+        # A value in the progress bar makes every step wait for the device.
+        self._shows_values = not self._data_on_device
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
+            if self.time_limit:
+                raise ValueError("time_limit needs a single process, since clocks differ")
             share_normalization(self.model)
 
+    def on_train_start(self) -> None:
+        self._started = time.monotonic()
+
+    def _seconds(self) -> float:
+        return 0.0 if self._started is None else time.monotonic() - self._started
+
+    def _time_left(self) -> float:
+        """As a share of ``time_limit``, or 1 without one."""
+        return 1.0 if self.time_limit is None else max(1 - self._seconds() / self.time_limit, 0.0)
+
+    def _rate_factor(self, step: int) -> float:
+        options = self.config.optimizer
+        planned = rate_factor(
+            step, self.config.steps, options.warmup, options.halve_every, options.get("drop_at")
+        )
+        return min(planned, self._time_left())
+
     def train_dataloader(self) -> DataLoader:
+        if self._data_on_device:
+            self.data.to(self.trainer.strategy.root_device)
+        workers = 0 if self._data_on_device else self.config.workers
         batches = _Batches(
             self.data,
             self.config.seed,
@@ -71,20 +104,16 @@ class TrainingModule(lightning.LightningModule):
             self.global_rank,
             self.trainer.world_size,
         )
-        return DataLoader(
-            batches, None, sampler=_RemainingSteps(self.trainer), num_workers=self.config.workers
-        )
+        return DataLoader(batches, None, sampler=_RemainingSteps(self.trainer), num_workers=workers)
 
     def configure_optimizers(self) -> Any:
         options = self.config.optimizer
         optimizer = build_optimizer(
             self.model, options.name, options.lr, options.weight_decay, options.get("trunk_lr")
         )
+        # A lambda, since the scheduler would try to save a bound method's state.
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer,
-            lambda step: rate_factor(
-                step, self.config.steps, options.warmup, options.halve_every, options.get("drop_at")
-            ),
+            optimizer, lambda step: self._rate_factor(step)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -93,12 +122,17 @@ class TrainingModule(lightning.LightningModule):
         # For dropout.
         (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
         loss = self.task.loss(self.model, batch, self.data.skeleton)
-        self.log("loss", loss.detach(), prog_bar=True, batch_size=1)
+        self.log("loss", loss.detach(), prog_bar=self._shows_values, batch_size=1)
         return loss
 
     def on_train_batch_end(self, *_: Any) -> None:
         step = self.global_step
-        if step % self.config.validate_every and step < self.config.steps:
+        if self._data_on_device and step % self.trainer.log_every_n_steps == 0:
+            for logger in self.loggers:
+                logger.log_metrics({"seconds": self._seconds()}, step)
+        if not self._time_left():
+            self.trainer.should_stop = True
+        elif step % self.config.validate_every and step < self.config.steps:
             return
         if self.validation is not None and self.trainer.is_global_zero:
             scores = self.task.score(self.model.eval(), self.validation)
@@ -111,7 +145,7 @@ class TrainingModule(lightning.LightningModule):
             self.log(
                 self.task.monitor,
                 scores[self.task.monitor],
-                prog_bar=True,
+                prog_bar=self._shows_values,
                 logger=False,
                 rank_zero_only=True,
                 batch_size=1,

@@ -1,0 +1,49 @@
+"""Between points and maps of where they may be. Points run from 0 to 1 across a map."""
+
+import torch
+from torch import Tensor
+
+_PEAK_SIGMA = 2.0  # cells
+_PEAK_STEPS = 4
+
+
+def cell_offsets(points: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """From points to the cells' centres, in cells: x ``[..., 1, W]`` and y ``[..., H, 1]``."""
+    columns = torch.arange(width, device=points.device) + 0.5
+    rows = torch.arange(height, device=points.device) + 0.5
+    dx = columns - points[..., :1] * width
+    dy = rows - points[..., 1:] * height
+    return dx.unsqueeze(-2), dy.unsqueeze(-1)
+
+
+def gaussian_maps(points: Tensor, height: int, width: int, sigma: float) -> Tensor:
+    """``[..., H, W]``: a Gaussian of ``sigma`` cells on each point, which sums to 1 on the map."""
+    dx, dy = cell_offsets(points, height, width)
+    return (-0.5 * (dx / sigma).square()).softmax(-1) * (-0.5 * (dy / sigma).square()).softmax(-2)
+
+
+def find_peaks(heatmaps: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest peak of each map ``[..., H, W]``, to a fraction of a cell.
+
+    Mean shift from the highest cell finds it, so a second peak elsewhere does not pull on it.
+
+    Returns:
+        The points ``[..., 2]``, and the map's weighted sum around each ``[...]``.
+
+    Example:
+        >>> points, _ = find_peaks(gaussian_maps(torch.tensor([0.3, 0.62]), 64, 48, sigma=1.0))
+        >>> points.round(decimals=3)
+        tensor([0.3000, 0.6200])
+    """
+    height, width = heatmaps.shape[-2:]
+    cell = heatmaps.flatten(-2).argmax(-1)
+    points = torch.stack([(cell % width + 0.5) / width, (cell // width + 0.5) / height], -1)
+    for _ in range(_PEAK_STEPS):
+        dx, dy = cell_offsets(points, height, width)
+        near = heatmaps * (-0.5 * (dx / _PEAK_SIGMA).square()).exp()
+        near = near * (-0.5 * (dy / _PEAK_SIGMA).square()).exp()
+        mass = near.sum((-2, -1)).clamp(min=1e-12)
+        shift_x = (near.sum(-2, keepdim=True) * dx).sum((-2, -1)) / width
+        shift_y = (near.sum(-1, keepdim=True) * dy).sum((-2, -1)) / height
+        points = points + torch.stack([shift_x, shift_y], -1) / mass.unsqueeze(-1)
+    return points, mass
