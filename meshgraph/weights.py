@@ -15,7 +15,9 @@ from meshgraph.nn import factorize, tucker_ranks
 from meshgraph.trunks import Folder, load_trunk
 
 ASSETS = Path(__file__).parent / "assets"
-MODELS = {kind.__name__: kind for kind in (CropPoseNet, DeFormer, Lifter, PoseMachine)}
+MODELS: dict[str, Any] = {
+    kind.__name__: kind for kind in (CropPoseNet, DeFormer, Lifter, PoseMachine)
+}
 TRAINER_PREFIX = "trainer/"
 """Tensors under this prefix are an optimiser's state, which only resuming needs."""
 _TRUNK_PREFIX, _BODY_PREFIX = "backbone.net.", "template."

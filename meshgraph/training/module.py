@@ -127,7 +127,7 @@ class TrainingModule(lightning.LightningModule):
 
     def on_train_batch_end(self, *_: Any) -> None:
         step = self.global_step
-        if self._data_on_device and step % self.trainer.log_every_n_steps == 0:
+        if self._data_on_device and step % self.config.trainer.get("log_every_n_steps", 50) == 0:
             for logger in self.loggers:
                 logger.log_metrics({"seconds": self._seconds()}, step)
         if not self._time_left():
