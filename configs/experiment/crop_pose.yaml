@@ -11,5 +11,5 @@ batch_size: 256
 validate_every: 2000
 time_limit: null  # seconds, by which the rate falls to 0 and the run ends, whatever the step
 half: true
-optimizer: {name: adam, lr: 1.2e-3, weight_decay: 0.1, warmup: 200}
+optimizer: {name: adam, lr: 1.0e-3, weight_decay: 0.15, warmup: 200}
 trainer: {precision: bf16-mixed, gradient_clip_val: 1.0}

@@ -11,16 +11,19 @@ from meshgraph.models.backbone import Backbone
 _LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
 _NORM_BEFORE = {"attn.qkv": "norm1", "mlp.fc1": "norm2"}
 _SCALE_AFTER = {"attn.proj": "ls1", "mlp.fc2": "ls2"}
+# DINOv2's weights are near 0.01, so updates are scaled down to share the head's learning rate.
+_LAST_STRENGTH = 0.6
 _DEPTH_DECAY = 0.9  # a block's updates are this much smaller than those of the next
+_POSITION_STRENGTH = 0.05
 
 Linear = tuple[Tensor, Tensor]
 """A weight and a bias."""
 
 
 class LowRankUpdate(nn.Module):
-    r"""Changes ``L`` linear layers of one shape: :math:`W' = (W + UD) \, diag(1 + g)`, and a bias.
+    r"""Changes ``L`` linear layers of one shape: :math:`W' = (W + sUD) \, diag(1 + g)`, and a bias.
 
-    It starts as no change.
+    It starts as no change. The strength :math:`s` is fixed, and grows from layer to layer.
     """
 
     strength: Tensor
@@ -32,7 +35,7 @@ class LowRankUpdate(nn.Module):
         self.up = nn.Parameter(torch.zeros(layers, out_channels, rank))
         self.gain = nn.Parameter(torch.zeros(layers, 1, in_channels))
         self.bias = nn.Parameter(torch.zeros(layers, out_channels))
-        strength = _DEPTH_DECAY ** torch.arange(layers - 1, -1, -1.0)
+        strength = _LAST_STRENGTH * _DEPTH_DECAY ** torch.arange(layers - 1, -1, -1.0)
         self.register_buffer("strength", strength.view(-1, 1, 1), persistent=False)
 
     def forward(self, weight: Tensor, bias: Tensor) -> Linear:
@@ -136,7 +139,7 @@ class AdaptedBackbone(Backbone):
         projection = vit.patch_embed.proj
         x = functional.linear(x.flatten(3), projection.weight.flatten(1), projection.bias)
         x = torch.cat([vit.cls_token.expand(len(x), -1, -1), x.flatten(1, 2).to(self.mean)], 1)
-        return x + (vit.pos_embed + self.position_update)
+        return x + (vit.pos_embed + _POSITION_STRENGTH * self.position_update)
 
     def _branch_weights(self, x: Tensor) -> Tensor:
         """``[blocks, 2, B, 1, 1]``, which is 0 where a sample skips a branch."""

@@ -46,7 +46,7 @@ class ConfidenceHead(nn.Module):
         """Takes ``[B, C, H / 2, W / 2]``, ``[B, J, H, W]`` and ``[B, J]``."""
         cells = features.flatten(2).mT
         weights = 4 * nn.functional.avg_pool2d(heatmaps, 2).flatten(2)
-        entropy = torch.special.entr(heatmaps).sum((2, 3))
+        entropy = -(heatmaps * heatmaps.clamp(min=1e-12).log()).sum((2, 3))
         shape = torch.stack([8 * peak_mass - 4, entropy - 4], -1)  # each about -3 to 3
         hidden = self.lin_local(weights.to(cells) @ cells) + self.lin_shape(shape.to(cells))
         hidden = hidden + self.lin_whole(cells.mean(1, keepdim=True)) + self.embedding

@@ -42,12 +42,12 @@ def test_the_merged_trunk_is_timms_with_the_updates_added(model):
     images = torch.rand(2, 3, 56, 42)
     merged = backbone(images)[0]
     vit = backbone.net.model
-    vit.pos_embed += backbone.position_update
+    vit.pos_embed += 0.05 * backbone.position_update
     names = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
     for index, block in enumerate(vit.blocks):
         for name, update in zip(names, backbone.updates, strict=True):
             layer = block.get_submodule(name)
-            layer.weight += (0.9, 1.0)[index] * update.up[index] @ update.down[index]
+            layer.weight += (0.54, 0.6)[index] * update.up[index] @ update.down[index]
             layer.weight *= 1 + update.gain[index]
             layer.bias += update.bias[index]
     x = (images - backbone.mean) / backbone.spread
