@@ -1,12 +1,14 @@
 """Runs benchmark suites."""
 
 import argparse
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from benchmarks import attention, deformable, deformer, gat, layers, lifting, pictures, pose, survey
-from benchmarks.harness import measure
+from benchmarks.harness import Case, measure
 from benchmarks.report import RESULTS
 from benchmarks.running import record
 from benchmarks.startup import startup_rows
@@ -35,12 +37,20 @@ COMMANDS = {  # these have no peers, and give their own rows
 NAMES = [*SUITES, *COMMANDS]
 
 
+def _chosen(cases: Iterator[Case], numbers: Sequence[int] | None) -> Iterator[Case]:
+    if numbers is None:
+        return cases
+    needed = itertools.islice(cases, max(numbers) + 1)
+    return (case for number, case in enumerate(needed) if number in numbers)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(NAMES)}; all by default")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="only the smallest cases")
+    parser.add_argument("--cases", type=int, nargs="+", help="only these, counted from 0")
     parser.add_argument(
         "--out",
         type=Path,
@@ -56,7 +66,8 @@ def main() -> None:
         if suite in COMMANDS:
             rows = COMMANDS[suite](args.quick)
         else:
-            rows = (measure(case, args.device) for case in SUITES[suite](args.device, args.quick))
+            cases = SUITES[suite](args.device, args.quick)
+            rows = (measure(case, args.device) for case in _chosen(cases, args.cases))
         record(suite, rows, args.device, args.out)
 
 

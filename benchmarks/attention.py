@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch_geometric.data import Data
 from torch_geometric.utils import add_self_loops, scatter, softmax, sort_edge_index
 
-from benchmarks.harness import Case, Run, Unavailable
+from benchmarks.harness import Case, Run, Unavailable, compiled
 from meshgraph.geometry import mesh_edges
 from meshgraph.graphs import Body
 from meshgraph.ops import AttentionPattern, sparse_attention
@@ -23,7 +23,8 @@ CPU_SHAPES = {
     6890: [*_USUAL, (16, 4, 16), (1, 4, 48), (2, 1, 64)],
     13718: [*_USUAL, (1, 4, 16), (2, 4, 48), (16, 1, 64)],
 }
-_MOST_DENSE_PRODUCTS = 5e10  # on a CPU. Dense attention's time grows in step with the batch.
+GPU_SHAPES = {431: [(16, 8, 32)], 6890: [(1, 8, 32), (16, 8, 32)], 13718: [(24, 6, 64)]}
+_MOST_DENSE_PRODUCTS = 1.3e10  # on a CPU. Dense attention's time grows in step with the batch.
 
 
 @functools.cache
@@ -50,7 +51,7 @@ def _ours(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "a
     if backend == "block":
         _ = pattern.target_blocks, pattern.source_blocks
     else:
-        _ = pattern.by_target.largest_tile, pattern.by_source.tiles
+        _ = pattern.by_target, pattern.by_source
     return lambda: sparse_attention(q, k, v, pattern, backend=backend)
 
 
@@ -60,23 +61,27 @@ def _peers(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> dict[str, Cal
     def heads_first(attend: Callable[..., Tensor], **options: object) -> Run:
         return lambda: attend(*(x.transpose(1, 2) for x in (q, k, v)), **options).transpose(1, 2)
 
-    def sdpa() -> Run:
+    def check_size() -> None:
         if q.is_cpu and batch * nodes**2 * heads * channels > _MOST_DENSE_PRODUCTS:
             raise Unavailable("not run: seconds for each call")
+
+    def sdpa() -> Run:
+        check_size()
         additive = torch.where(dense_mask(edge_index, nodes), 0.0, -torch.inf).to(q.dtype)
         return heads_first(scaled_dot_product_attention, attn_mask=additive)
 
     def flex() -> Run:
+        check_size()
         mask = dense_mask(edge_index, nodes)
         blocks = create_block_mask(
             lambda b, h, i, j: mask[i, j], None, None, nodes, nodes, q.device
         )
-        compiled = torch.compile(flex_attention, dynamic=False)
+        fused = compiled(flex_attention)
 
         def attend(*qkv: Tensor) -> Tensor:
             if q.is_cpu and torch.is_grad_enabled():
                 raise NotImplementedError("FlexAttention has no backward pass on the CPU")
-            return compiled(
+            return fused(
                 *(x if torch.is_grad_enabled() else x.detach() for x in qkv), block_mask=blocks
             )
 
@@ -84,9 +89,7 @@ def _peers(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> dict[str, Cal
 
     return {
         "PyG": lambda: functools.partial(pyg_attention, q, k, v, edge_index),
-        "PyG compiled": lambda: functools.partial(
-            torch.compile(pyg_attention, dynamic=False), q, k, v, edge_index
-        ),
+        "PyG compiled": lambda: functools.partial(compiled(pyg_attention), q, k, v, edge_index),
         "SDPA": sdpa,
         "FlexAttention": flex,
     }
@@ -123,6 +126,7 @@ def attention_case(
         (q, k, v),
         floor=lambda: torch.addcmul(q, k, v, out=out),
         tolerance=1e-4 if dtype == torch.float32 else 5e-2,
+        replay=True,
     )
 
 
@@ -130,7 +134,7 @@ def body_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     shapes = (
         CPU_SHAPES
         if device.type == "cpu"
-        else {6890: [(16, 8, 32), (1, 8, 32)], 431: [(16, 8, 32)]}
+        else GPU_SHAPES
     )
     for vertices, choices in ({431: [(2, 8, 32)]} if quick else shapes).items():
         graph = body_graph(vertices)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from benchmarks.harness import Case
+from benchmarks.harness import Case, compiled
 from meshgraph.ops import deformable_attention
 
 _SIDES, _HEADS, _CHANNELS, _POINTS = (56, 28, 14, 7), 8, 32, 4
@@ -47,25 +47,23 @@ def _case(queries: int, batch: int, device: torch.device) -> Case:
     locations = (torch.randint(896, (*shape, 2), device=device) + 0.5) / 896
     weights = torch.rand(shape, device=device) / 8
     leaves = [x.requires_grad_() for x in (locations, weights, *maps)]
-    calls = {
-        "meshgraph": deformable_attention,
-        "grid_sample": functools.partial(grid_sample_attention, stacked=True),
-        "by level": grid_sample_attention,
-        "by level compiled": torch.compile(grid_sample_attention, dynamic=False),
-    }
+    args = (maps, locations, weights)
     contenders = {
-        name: functools.partial(functools.partial, call, maps, locations, weights)
-        for name, call in calls.items()
+        "meshgraph": lambda: functools.partial(deformable_attention, *args),
+        "grid_sample": lambda: functools.partial(grid_sample_attention, *args, stacked=True),
+        "by level": lambda: functools.partial(grid_sample_attention, *args),
+        "by level compiled": lambda: functools.partial(compiled(grid_sample_attention), *args),
     }
     return Case(
         {"queries": queries, "batch": batch},
         contenders,
         leaves,
         tolerance=1e-4 if dtype == torch.float32 else 2e-2,
+        replay=True,
     )
 
 
 def op_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    sizes = [(445, 1), (445, 2), (6904, 2)] if device.type == "cpu" else [(6904, 16), (445, 16)]
+    sizes = [(445, 1), (445, 2), (6904, 2)] if device.type == "cpu" else [(445, 16), (6904, 16)]
     for queries, batch in sizes[:1] if quick else sizes:
         yield _case(queries, batch, device)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmarks.attention import dense_mask
 from benchmarks.deformable import grid_sample_attention
-from benchmarks.harness import Case, Run
+from benchmarks.harness import Case, Run, compiled
 from meshgraph.graphs import Body
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer.ablations import FullSelfAttention
@@ -36,6 +36,10 @@ def _model(vertices: int, backbone: Any, device: torch.device) -> DeFormer:
     return model.to(device).eval()
 
 
+def _sample(maps: list[Tensor], locations: Tensor, weights: Tensor, backend: str) -> Tensor:
+    return grid_sample_attention(maps, locations, weights)
+
+
 def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool = True) -> Run:
     """``call`` on the same parameters, with PyTorch's attention, sampling and linear layers."""
     twin, template = copy.deepcopy(model, {id(p): p for p in model.parameters()}), model.template
@@ -49,11 +53,7 @@ def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool 
 
     def run() -> Tensor:
         with (
-            mock.patch.object(
-                deformable_mesh_attention,
-                "deformable_attention",
-                lambda *args: grid_sample_attention(*args[:3]),
-            ),
+            mock.patch.object(deformable_mesh_attention, "deformable_attention", _sample),
             mock.patch.object(fusion, "linear", torch.nn.functional.linear),
         ):
             return call(twin)
@@ -76,7 +76,12 @@ def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         contenders = {
             "meshgraph": lambda model=model, decode=decode: functools.partial(decode, model),
             "SDPA and grid_sample": functools.partial(_baseline, model, decode),
+            "the same, compiled": lambda model=model, decode=decode: _baseline(
+                model, compiled(decode)
+            ),
         }
+        if quick:
+            del contenders["the same, compiled"]
         yield Case(
             {"queries": vertices + 14},
             contenders,
@@ -100,4 +105,10 @@ def model_cases(device: torch.device, quick: bool) -> Iterator[Case]:
             "SDPA and grid_sample": functools.partial(_baseline, model, recover),
             "full attention": functools.partial(_baseline, model, recover, masked=False),
         }
-        yield Case({"queries": vertices + 14}, contenders, [*model.parameters()], tolerance=None)
+        yield Case(
+            {"queries": vertices + 14},
+            contenders,
+            [*model.parameters()],
+            tolerance=5e-2,
+            other_networks=["full attention"],
+        )

@@ -1,5 +1,6 @@
 """Cases for ``accelerate``: stock PyG models of three attention layers, 128 wide with 4 heads."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,16 +12,19 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from benchmarks.attention import dense_mask
 from benchmarks.graphs import GRAPHS, Graphs
-from benchmarks.harness import Case, Run, Unavailable
+from benchmarks.harness import Case, Run, Unavailable, compiled
 from meshgraph.nn import accelerate
+from meshgraph.ops import AttentionPattern
 
 LAYERS = {"GAT": GATConv, "GATv2": GATv2Conv, "Transformer": TransformerConv}
 _WIDTH, _HEADS = 128, 4
 _EDGE_TENSORS = 6  # of edges x width, which PyG holds at the least
 _MOST_DENSE_NODES = 7000
+_GPU_GRAPHS = ("body, 13,718", "64 new molecules a step", "32 bodies", "power law", "torus")
 
 
 class Net(nn.Module):
@@ -48,21 +52,41 @@ def _dense(net: Net, x: Tensor, mask: Tensor) -> Tensor:
     return x
 
 
+def _as_given(edge_index: Tensor, nodes: int) -> Tensor:
+    return edge_index
+
+
+def _with_loops(edge_index: Tensor, nodes: int) -> Tensor:
+    return add_self_loops(remove_self_loops(edge_index)[0], num_nodes=nodes)[0]
+
+
+def _without_own_loops(net: Net) -> Net:
+    """The same parameters, for a graph that has its self-loops already.
+
+    PyG's guide to compiling asks for this, and it spares the eager layers their masking too.
+    """
+    twin = copy.deepcopy(net, {id(p): p for p in net.parameters()})
+    for conv in twin.convs:
+        conv.add_self_loops = False
+    return twin
+
+
 def model_case(
-    name: str, graphs: Graphs, layer: str, device: torch.device, compiled: bool = True
+    name: str, graphs: Graphs, layer: str, device: torch.device, compile_peer: bool = True
 ) -> Case:
     """With several ``graphs``, each step gets the next as a new tensor, which it must prepare."""
-    theirs = Net(LAYERS[layer]).to(device)
-    ours = accelerate(theirs, verbose=False)
-    ours.load_state_dict(theirs.state_dict(keep_vars=True), assign=True)
+    stock = Net(LAYERS[layer]).to(device)
+    ours = accelerate(stock, verbose=False)
+    ours.load_state_dict(stock.state_dict(keep_vars=True), assign=True)
+    theirs = _without_own_loops(stock)
+    for_pyg = _as_given if layer == "Transformer" else _with_loops
     steps = [
         (torch.randn(nodes, _WIDTH, device=device), edges.to(device)) for edges, nodes in graphs
     ]
-    (edges, nodes), changing = graphs[0], len(graphs) > 1
+    edges, nodes = graphs[0]
+    changing = len(graphs) > 1
 
-    def calls(
-        net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any] = lambda e, _: e
-    ) -> Run:
+    def calls(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any]) -> Run:
         if not changing:
             return functools.partial(net, steps[0][0], convert(steps[0][1], nodes))
         turns = itertools.cycle(steps)
@@ -73,58 +97,67 @@ def model_case(
 
         return run
 
-    def pyg(net: Callable[..., Tensor], *convert: Any) -> Run:
+    def pyg(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any] = for_pyg) -> Run:
         free = (
             psutil.virtual_memory().available
             if device.type == "cpu"
-            else torch.cuda.mem_get_info(device)[0]
+            else torch.cuda.get_device_properties(device).total_memory
         )
         if _EDGE_TENSORS * 4 * _WIDTH * (edges.shape[1] + nodes) > free:
             raise Unavailable("not run: its edges x channels tensors would not fit in memory")
-        return calls(net, *convert)
+        return calls(net, convert)
 
     def pyg_compiled() -> Run:
-        if not compiled:
+        if not compile_peer:
             raise Unavailable("not run: compiling was turned off")
-        return pyg(torch.compile(theirs, dynamic=changing))
+        return pyg(compiled(theirs, dynamic=changing))
 
     def pyg_sparse() -> Run:
         if not WITH_TORCH_SPARSE:
             raise Unavailable("torch-sparse is not installed")
-        return pyg(theirs, lambda e, n: SparseTensor.from_edge_index(e, sparse_sizes=(n, n)).t())
+        return pyg(
+            theirs,
+            lambda e, n: SparseTensor.from_edge_index(for_pyg(e, n), sparse_sizes=(n, n)).t(),
+        )
 
     def sdpa() -> Run:
         if layer != "Transformer":
             raise Unavailable("it scores by dot products only")
         if nodes > _MOST_DENSE_NODES:
-            raise Unavailable("not run: seconds for each call")
+            raise Unavailable(f"not run on more than {_MOST_DENSE_NODES:,} nodes")
         return calls(
             functools.partial(_dense, theirs),
             lambda e, n: torch.where(dense_mask(e, n), 0.0, -torch.inf),
         )
 
-    def flex() -> Run:
-        raise Unavailable(
-            "it has no backward pass on the CPU"
-            if device.type == "cpu"
-            else "see the suite attention"
-        )
-
+    replay = device.type == "cuda" and not changing  # a CUDA graph takes a pattern
     contenders = {
-        "meshgraph": lambda: calls(ours),
+        "meshgraph": lambda: calls(ours, AttentionPattern if replay else _as_given),
         "PyG": lambda: pyg(theirs),
         "PyG compiled": pyg_compiled,
         "torch-sparse": pyg_sparse,
         "SDPA": sdpa,
-        "FlexAttention": flex,
     }
-    labels = {"layer": layer, "graph": name, "nodes": nodes, "edges": edges.shape[1]}
-    # A rectifier that rounding tips the other way changes a few gradients outright.
-    return Case(labels, contenders, [*theirs.parameters()], tolerance=2e-2, forward=False)
+    return Case(
+        {"layer": layer, "graph": name, "nodes": nodes, "edges": edges.shape[1]},
+        contenders,
+        [*stock.parameters()],
+        tolerance=2e-2,  # a rectifier that rounding tips the other way changes gradients outright
+        forward=False,
+        replay=replay,
+    )
 
 
-def model_cases(device: torch.device, quick: bool, compiled: bool = True) -> Iterator[Case]:
-    for name, build in itertools.islice(GRAPHS.items(), 2 if quick else None):
-        graphs = build()
+def graph_names(device: torch.device, quick: bool) -> list[str]:
+    if device.type == "cuda":
+        names = list(_GPU_GRAPHS)
+    else:
+        names = [name for name in GRAPHS if name != "32 bodies"]
+    return names[:2] if quick else names
+
+
+def model_cases(device: torch.device, quick: bool, compile_peer: bool = True) -> Iterator[Case]:
+    for name in graph_names(device, quick):
+        graphs = GRAPHS[name]()
         for layer in LAYERS:
-            yield model_case(name, graphs, layer, device, compiled and not quick)
+            yield model_case(name, graphs, layer, device, compile_peer and not quick)

@@ -1,76 +1,87 @@
-"""Runs the GPU tests and then the GPU benchmarks, and writes the raw results to a folder.
+"""Runs the GPU tests and then the GPU benchmarks, and writes logs and raw results to a folder.
 
-It needs the core dependencies and pytest, no network and no installation, and stops within eight
-minutes. Without CUDA, the tests run in Triton's interpreter and nothing is timed.
+It needs the core dependencies, pytest and pytest-xdist, no network and no installation, and stops
+within eight minutes. Without CUDA, the tests run in Triton's interpreter and nothing is timed.
 """
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
 ROOT = Path(__file__).parents[1]
-_SECONDS, _TEST_SECONDS = 460, 240
-_ATTENTION = [f"tests/ops/test_{name}.py" for name in ("attention", "attention_op", "blocks")]
-_TESTS = {
-    "tests-edge": [*_ATTENTION, "tests/ops/test_additive_scores.py", "-k", "triton"],
-    "tests-block": [*_ATTENTION, "-k", "block and not triton"],
-    "tests-deformable": ["tests/ops/test_deformable.py", "-k", "triton"],
-    "tests-full-size": ["tests/ops/test_gpu.py"],
-}
+_SECONDS = 460
+_CORES = min(os.cpu_count() or 1, 16)
+_CASES = {"gat": 15, "attention": 4, "deformable": 2}
+_OP_TESTS = ("gpu", "attention", "attention_op", "additive_scores", "blocks", "deformable")
+_TESTS = [
+    *("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(_CORES)),
+    *("tests/test_cuda.py", *(f"tests/ops/test_{name}.py" for name in _OP_TESTS)),
+    *("-k", "triton or block or cuda or gpu or sorted"),
+]
 
 
-def _run_together(commands: Mapping[str, Sequence[str]], folder: Path, deadline: float) -> bool:
-    """Runs Python commands side by side, each with a log, and says if all succeeded in time."""
-    env = os.environ | {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(commands)))}
-    running, succeeded = {}, True
-    for name, args in commands.items():
-        with (folder / f"{name}.log").open("w") as log:
-            running[name] = subprocess.Popen(
-                [sys.executable, "-u", *args], cwd=ROOT, env=env, stdout=log, stderr=log
-            )
-    for name, process in running.items():
-        try:
-            verdict = "FAILED" if process.wait(max(0, deadline - time.monotonic())) else "ok"
-        except subprocess.TimeoutExpired:
-            process.kill()
-            verdict = "OUT OF TIME"
-        print(f"{name}: {verdict}, see {folder / name}.log", flush=True)
-        succeeded &= verdict == "ok"
-    return succeeded
+def _run(args: Sequence[str], log: Path, deadline: float) -> str:
+    """Runs Python on one thread, and says how that ended."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", *args],
+            cwd=ROOT,
+            env=os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"},
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        return "FAILED" if process.wait(max(0, deadline - time.monotonic())) else "ok"
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # pytest then stops its workers
+        return "OUT OF TIME"
+
+
+def _benchmarks(suites: Sequence[str], folder: Path) -> list[str]:
+    return ["-m", "benchmarks", *suites, "--device=cuda", "--threads=1", f"--out={folder}"]
+
+
+def _rehearse(deadline: float) -> None:
+    """Fills the compilers' caches on all cores, by running each case and dropping its figures."""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_CORES) as pool:
+        for suite, count in _CASES.items():
+            for case in range(count):
+                args = [*_benchmarks([suite], Path(scratch)), f"--cases={case}"]
+                pool.submit(_run, args, Path(os.devnull), deadline)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder, start = parser.parse_args().folder.resolve(), time.monotonic()
+    parser.add_argument("--only", choices=["tests", "benchmarks"])
+    args = parser.parse_args()
+    folder = args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    has_cuda = torch.cuda.is_available()
-    tests = {
-        name: ["-m", "pytest", "-v", "-p", "no:cacheprovider", *args]
-        for name, args in _TESTS.items()
-    }
-    succeeded = _run_together(tests, folder, start + (_TEST_SECONDS if has_cuda else _SECONDS))
-    if not has_cuda:
-        print("No CUDA device: the kernels ran in Triton's interpreter, and nothing was timed.")
-        return int(not succeeded)
-    timing = [
-        "-m",
-        "benchmarks",
-        "deformable",
-        "attention",
-        "gat",
-        "--device",
-        "cuda",
-        "--out",
-        str(folder),
-    ]
-    succeeded &= _run_together({"benchmarks": timing}, folder, start + _SECONDS)
+    deadline = time.monotonic() + _SECONDS
+
+    steps = {"tests": _TESTS, "benchmarks": _benchmarks([*reversed(_CASES)], folder)}
+    if args.only:
+        steps = {args.only: steps[args.only]}
+    if not torch.cuda.is_available():
+        print("No CUDA device: the kernels run in Triton's interpreter, and nothing is timed.")
+        steps.pop("benchmarks", None)
+    succeeded = True
+    for name, command in steps.items():
+        if name == "benchmarks":
+            _rehearse(deadline)
+        log = folder / f"{name}.log"
+        verdict = _run(command, log, deadline)
+        print(f"{name}: {verdict}, see {log}", flush=True)
+        succeeded &= verdict == "ok"
     return int(not succeeded)
 
 

@@ -39,7 +39,7 @@ def main() -> None:
         for graph in own
         for layer in gat.LAYERS
     )
-    count = len(gat.LAYERS) * (len(own) or (2 if args.quick else len(graphs.GRAPHS)))
+    count = len(gat.LAYERS) * (len(own) or len(gat.graph_names(args.device, args.quick)))
     suites = {
         "gat": (
             cases if own else gat.model_cases(args.device, args.quick, compiled),

@@ -32,6 +32,11 @@ def _joined(graphs: list[Data]) -> tuple[Tensor, int]:
     return batch.edge_index, batch.num_nodes
 
 
+def _bodies(count: int) -> Graphs:
+    [(edge_index, nodes)] = _body(6890)
+    return [_joined([Data(edge_index=edge_index, num_nodes=nodes)] * count)]
+
+
 def _skeletons(count: int) -> Graphs:
     return [_joined([Data(edge_index=Skeleton.named("h36m17").edge_index, num_nodes=17)] * count)]
 
@@ -70,6 +75,7 @@ GRAPHS: dict[str, Callable[[], Graphs]] = {
     "body, 1,723": functools.partial(_body, 1723),
     "body, 6,890": functools.partial(_body, 6890),
     "body, 13,718": functools.partial(_body, 13718),
+    "32 bodies": functools.partial(_bodies, 32),
     "256 skeletons": functools.partial(_skeletons, 256),
     "64 new molecules a step": functools.partial(_molecules, 64),
     "16 nearest neighbours": functools.partial(_cloud, 10_000),

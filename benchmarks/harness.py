@@ -1,22 +1,34 @@
-"""Times contenders against each other: checked for agreement first, then interleaved."""
+"""Sets contenders against each other: checked for agreement first, then timed in turns.
 
+On a CPU every peer runs on each of several thread counts, and its best one counts.
+"""
+
+import functools
 import gc
 import statistics
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Run = Callable[[], Tensor]
-Entry = tuple[str, str, Callable[[], Any], str, Callable[[], Any]]
+from benchmarks.timing import (
+    Call,
+    interleave,
+    peak_bytes,
+    replayed,
+    thread_counts,
+    timed,
+    using_threads,
+)
 
-_ROUNDS, _FEWEST_ROUNDS = 9, 3
-_TURN_SECONDS = 0.02  # a quick contender repeats its call for this long in each round
-_BUDGET_SECONDS = 1.5  # a slow one sits out the rounds after it has used this much
+type Run = Callable[[], Tensor]
+type Entry = tuple[str, str, Callable[[], Any], str, Callable[[], Any]]
+type Setting = tuple[str, int]
+"""A contender's name and its number of threads."""
+
+_CANNOT_RUN = (NotImplementedError, torch.OutOfMemoryError, torch._dynamo.exc.TorchDynamoException)
 
 
 class Unavailable(Exception):
@@ -35,8 +47,10 @@ class Case:
         floor: A call that only touches the data once; timed, but not compared.
         step: Turns a contender's call into a whole training step, which is then all that is timed.
         forward: Whether to time the forward pass alone as well, where there are leaves.
-        tolerance: The largest error, relative to the norm of the reference; ``None`` for networks
-            that do one job with different weights.
+        replay: Whether, on a GPU, to time both passes as a CUDA graph too.
+        tolerance: The largest error, relative to the norm of the reference.
+        other_networks: Contenders that do the same job with another architecture. They are not
+            peers: they need not agree, and no speed-up is claimed over them.
     """
 
     labels: dict[str, Any]
@@ -44,133 +58,137 @@ class Case:
     leaves: Sequence[Tensor] = ()
     floor: Run | None = None
     step: Callable[[Run], Any] | None = None
-    tolerance: float | None = 1e-3
+    tolerance: float = 1e-3
     forward: bool = True
-    passes: tuple[str, ...] = field(init=False)
+    replay: bool = False
+    other_networks: Sequence[str] = ()
 
-    def __post_init__(self) -> None:
-        self.passes = (
-            ("both",)
-            if self.step or not self.forward
-            else ("forward", "both")
-            if self.leaves
-            else ("forward",)
-        )
-
-
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    """Milliseconds, with the GPU's queue drained before and after, and the call's result."""
-    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    wait()
-    start = time.perf_counter()
-    result = call()
-    wait()
-    return 1e3 * (time.perf_counter() - start), result
+    def passes(self, device: torch.device) -> list[str]:
+        wanted = {
+            "forward": self.forward and not self.step,
+            "both": bool(self.leaves),
+            "replay": self.replay and device.type == "cuda",
+        }
+        return [kind for kind in wanted if wanted[kind]]
 
 
-def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
-    """The most tensor memory that the call holds at once, its results included."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        call()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        call()
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    return max(
-        accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())), default=0
-    )
+def compiled(function: Callable[..., Any], dynamic: bool = False) -> Any:
+    """``torch.compile`` for today's thread count, which Inductor builds into its loops."""
+    options = {"cpp.threads": torch.get_num_threads()}
+    return torch.compile(function, dynamic=dynamic, options=options)
 
 
 def _check_agreement(
     name: str, found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
 ) -> None:
     # Some gradients are zero but for rounding, such as that of a bias before a normalisation.
-    norms = [float(b.detach().float().norm()) for b in expected]
+    norms = [float(b.float().norm()) for b in expected]
     noise = max(1e-2 * max(norms[-2:]), 1e-3 * max(norms[1:], default=0))
     for number, (a, b) in enumerate(zip(found, expected, strict=True)):
-        a, b = a.detach().float(), b.detach().float()
-        error = float((a - b).norm()) / max(float(b.norm()), noise)
+        error = float((a.float() - b.float()).norm()) / max(norms[number], noise)
         if not error <= tolerance:
             raise AssertionError(f"{name} disagrees on result {number}: relative error {error:.1e}")
 
 
-def _interleave(calls: dict[str, Callable[[], Any]]) -> dict[str, list[float]]:
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    for turn in range(_ROUNDS):
-        for name, call in calls.items():
-            if turn >= _FEWEST_ROUNDS and sum(samples[name]) > 1e3 * _BUDGET_SECONDS:
-                continue
-            times = [timed(call)[0]]
-            while sum(times) < 1e3 * _TURN_SECONDS:
-                times.append(timed(call)[0])
-            samples[name].append(statistics.median(times))
-    return samples
+def _pass(case: Case, kind: str) -> Callable[[Run], list[Tensor]]:
+    """What makes a contender's call a pass of this kind, with its output and any gradients."""
+    incoming = {}
 
-
-def _calls(
-    case: Case, kind: str, runs: dict[str, Run], rows: dict[str, Any], device: torch.device
-) -> dict[str, Any]:
-    """Each contender's call for one kind of pass, warmed up and checked against the first."""
-    calls, expected, incoming = {}, None, {}
-
+    @torch.no_grad()
     def forward(run: Run) -> list[Tensor]:
-        with torch.no_grad():
-            return [run()]
+        return [run()]
 
     def both(run: Run) -> list[Tensor]:
         out = run()
         if out.shape not in incoming:
             incoming[out.shape] = torch.randn_like(out)
-        return [out, *torch.autograd.grad(out, case.leaves, incoming[out.shape])]
+        return [out.detach(), *torch.autograd.grad(out, case.leaves, incoming[out.shape])]
 
-    for name, run in runs.items():
-        call = lambda run=run: (forward if kind == "forward" else both)(run)  # noqa: E731
+    return forward if kind == "forward" else both
+
+
+def _measure_pass(
+    case: Case, kind: str, runs: dict[Setting, Run], device: torch.device
+) -> dict[str, dict[str, Any]]:
+    """Each contender's figures, at its best number of threads."""
+    one_pass = _pass(case, kind)
+    figures: dict[str, dict[str, Any]] = {}
+    calls: dict[Setting, Call] = {}
+    first_calls: dict[Setting, float] = {}
+    expected = None
+    for (name, threads), run in runs.items():
+        call = functools.partial(one_pass, run)
         try:
-            first_ms, results = timed(call)
-        except (
-            NotImplementedError,
-            torch.OutOfMemoryError,
-            torch._dynamo.exc.TorchDynamoException,
-        ) as error:
+            with using_threads(threads):
+                call = replayed(call) if kind == "replay" else call
+                first_calls[name, threads], results = timed(call)
+        except _CANNOT_RUN as error:
             if expected is None:
                 raise
-            rows[name][kind] = {"unavailable": str(error).strip().splitlines()[0][:160]}
+            figures[name] = {"unavailable": str(error).strip().splitlines()[0][:160]}
             continue
         expected = expected or results
-        if case.tolerance is not None:
+        if name not in case.other_networks:
             _check_agreement(name, results, expected, case.tolerance)
         del results
-        rows[name][kind] = {"first_call_ms": round(first_ms, 3)}
-        if kind == case.passes[-1]:
-            rows[name][kind]["peak_bytes"] = peak_bytes(call, device)
-        calls[name] = (lambda run=run: case.step(run)) if case.step else call
-    return calls
+        calls[name, threads] = Call(call, threads)
+
+    timed_calls = dict(calls)
+    if case.step:
+        for setting, call in calls.items():
+            timed_calls[setting] = Call(functools.partial(case.step, runs[setting]), call.threads)
+    if case.floor and kind == "forward":
+        for threads in _threads_for("floor", device):
+            timed_calls["floor", threads] = Call(torch.no_grad()(case.floor), threads)
+    rounds = interleave(timed_calls)
+
+    for name in dict.fromkeys(name for name, _ in rounds):
+        medians = {n: statistics.median(ms) for (who, n), ms in rounds.items() if who == name}
+        best = min(medians, key=medians.__getitem__)
+        figures[name] = {
+            "ms": round(medians[best], 4),
+            "threads": best,
+            "ms_by_threads": {str(n): round(ms, 4) for n, ms in medians.items()},
+            "rounds": [round(ms, 4) for ms in rounds[name, best]],
+        }
+        if name != "floor":
+            figures[name]["first_call_ms"] = round(first_calls[name, best], 3)
+        if name != "floor" and kind == "both":
+            with using_threads(best):
+                figures[name]["peak_bytes"] = peak_bytes(calls[name, best].function, device)
+    return figures
 
 
+def _threads_for(name: str, device: torch.device) -> list[int]:
+    """meshgraph runs as users get it, on all threads."""
+    if device.type != "cpu" or name.startswith("meshgraph"):
+        return [torch.get_num_threads()]
+    return thread_counts()
+
+
+# Past its limit Dynamo would quietly run a compiled peer eagerly.
+@torch._dynamo.config.patch(recompile_limit=64, fail_on_recompile_limit_hit=True)
 def measure(case: Case, device: torch.device) -> dict[str, Any]:
     """The raw results of one case. Raises if contenders disagree."""
     torch.compiler.reset()
     gc.collect()
-    rows: dict[str, Any] = {}
-    runs = {}
+    rows: dict[str, Any] = {name: {} for name in case.contenders}
+    runs: dict[Setting, Run] = {}
     for name, prepare in case.contenders.items():
         try:
-            prepare_ms, runs[name] = timed(prepare)
-            rows[name] = {"prepare_ms": round(prepare_ms, 3)}
+            for threads in _threads_for(name, device):
+                with using_threads(threads):
+                    prepare_ms, runs[name, threads] = timed(prepare)
+                rows[name].setdefault("prepare_ms", round(prepare_ms, 3))
         except Unavailable as reason:
-            rows[name] = {kind: {"unavailable": str(reason)} for kind in case.passes}
-    for kind in case.passes:
-        calls = _calls(case, kind, runs, rows, device)
-        if case.floor and kind == "forward":
-            calls["floor"], rows["floor"] = torch.no_grad()(case.floor), {kind: {}}
-        for name, samples in _interleave(calls).items():
-            rows[name][kind] |= {
-                "ms": round(statistics.median(samples), 4),
-                "rounds": [round(s, 4) for s in samples],
-            }
-    return {"case": case.labels, "contenders": rows}
+            rows[name] = {kind: {"unavailable": str(reason)} for kind in case.passes(device)}
+    for kind in case.passes(device):
+        for name, figures in _measure_pass(case, kind, runs, device).items():
+            rows.setdefault(name, {})[kind] = figures
+    result = {"case": case.labels, "contenders": rows}
+    if case.other_networks:
+        result["other_networks"] = list(case.other_networks)
+    return result
 
 
 @torch.no_grad()
@@ -178,12 +196,17 @@ def beside(
     labels: dict[str, Any], call: Callable[[], Any], name: str, other: Callable[[], Any]
 ) -> dict[str, Any]:
     """A row that sets ``call`` beside a peer or a floor, whose result need not be the same."""
-    call(), other()
-    ours, theirs = map(statistics.median, _interleave({"": call, name: other}).values())
+    call()
+    other()
+    calls = {threads: Call(other, threads) for threads in thread_counts()}
+    rounds = interleave({"meshgraph": Call(call, torch.get_num_threads()), **calls})
+    medians = {key: statistics.median(ms) for key, ms in rounds.items()}
+    best = min(calls, key=medians.__getitem__)
     return {
         "case": labels,
-        "ms": round(ours, 3),
+        "ms": round(medians["meshgraph"], 3),
         "beside": name,
-        "its_ms": round(theirs, 3),
-        "ratio": round(ours / theirs, 3),
+        "its_ms": round(medians[best], 3),
+        "its_threads": best,
+        "ratio": round(medians["meshgraph"] / medians[best], 3),
     }

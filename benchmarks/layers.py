@@ -9,7 +9,7 @@ from torch_geometric.nn import TransformerConv
 
 from benchmarks.attention import body_graph
 from benchmarks.dense_sgat import FORMS, DenseSGATNet
-from benchmarks.harness import Case, Run
+from benchmarks.harness import Case, Run, compiled
 from meshgraph.models import SGATNet
 from meshgraph.nn import SparseTransformerConv
 
@@ -17,7 +17,7 @@ from meshgraph.nn import SparseTransformerConv
 def _with_compiled(name: str, module: torch.nn.Module, *args: Tensor | None) -> dict:
     return {
         name: lambda: functools.partial(module, *args),
-        f"{name} compiled": lambda: functools.partial(torch.compile(module, dynamic=False), *args),
+        f"{name} compiled": lambda: functools.partial(compiled(module), *args),
     }
 
 

@@ -17,7 +17,8 @@ from torch_geometric.nn import Linear
 
 import meshgraph
 from benchmarks.dense_sgat import DenseSGATNet
-from benchmarks.harness import Case, timed
+from benchmarks.harness import Case
+from benchmarks.timing import timed
 from examples.lift_keypoints import FPS, walking_keypoints
 from meshgraph.nn import SemanticGraphConv
 from meshgraph.ops.linear import linear

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 import meshgraph
-from benchmarks.harness import beside, timed
+from benchmarks.harness import beside
+from benchmarks.timing import timed
 from examples.walking_film import FPS, walking_frames
 from meshgraph.geometry.grouping import group_people
 from meshgraph.geometry.part_maps import draw_maps

@@ -64,7 +64,7 @@ def openpose_cases(device: torch.device, quick: bool) -> Iterator[Case]:
             "meshgraph": functools.partial(_machine, fast, image),
             "OpenPose": functools.partial(_channels_last, peer, image),
         }
-        yield Case({"picture": f"{width}x{height}"}, contenders, tolerance=None)
+        yield Case({"picture": f"{width}x{height}"}, contenders, other_networks=["OpenPose"])
 
 
 def tucker_cases(device: torch.device, quick: bool) -> Iterator[Case]:
@@ -74,7 +74,8 @@ def tucker_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         image = torch.rand(1, 3, height, width, device=device)
         nets = {"meshgraph": fast, "unfactorized": whole}
         contenders = {name: functools.partial(_machine, net, image) for name, net in nets.items()}
-        yield Case({"network": "fast", "input": f"{width}x{height}"}, contenders, tolerance=None)
+        labels = {"network": "fast", "input": f"{width}x{height}"}
+        yield Case(labels, contenders, other_networks=["unfactorized"])
     stack = nn.Sequential(*_convs([192] * 5, 3))
     small = factorize(stack, 0.25).to(device).eval()
     for batch, width, height in [(1, 82, 46), (16, 28, 28)][: 1 if quick else 2]:
@@ -86,5 +87,5 @@ def tucker_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         yield Case(
             {"network": "four 3x3, 192 wide", "input": f"{batch} of {width}x{height}"},
             contenders,
-            tolerance=None,
+            other_networks=["unfactorized"],
         )

@@ -11,7 +11,11 @@ from meshgraph.io.atomic import atomic_path
 
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-_PASSES = {"forward": "Forward", "both": "Forward + backward"}
+_PASSES = {
+    "forward": "Forward",
+    "both": "Forward + backward",
+    "replay": "Forward + backward as a CUDA graph",
+}
 
 
 def _number(value: float) -> str:
@@ -36,28 +40,38 @@ def _markdown(rows: Sequence[dict[str, Any]]) -> str:
     )
 
 
-def _comparison(row: dict[str, Any], kind: str) -> dict[str, Any]:
+def _time(figures: dict[str, Any], all_threads: int) -> str:
+    """Milliseconds, and in brackets the threads if fewer than all were the fastest."""
+    if "ms" not in figures:
+        return "n/a"
+    fewer = f" ({figures['threads']})" if figures["threads"] < all_threads else ""
+    return _number(figures["ms"]) + fewer
+
+
+def _comparison(row: dict[str, Any], kind: str, all_threads: int) -> dict[str, Any]:
     """Each contender's time, how far ahead meshgraph is, and peak memory where it was measured."""
     results = {name: r[kind] for name, r in row["contenders"].items() if kind in r}
-    line = row["case"] | {
-        name: _number(r["ms"]) if "ms" in r else "n/a" for name, r in results.items()
-    }
+    line = row["case"] | {name: _time(r, all_threads) for name, r in results.items()}
     ours = results["meshgraph"]
-    peers = [
-        r
+    other_networks = row.get("other_networks", [])
+    peers = {
+        name: r
         for name, r in results.items()
-        if "ms" in r and not name.startswith(("meshgraph", "floor"))
-    ]
+        if "ms" in r and not name.startswith(("meshgraph", "floor")) and name not in other_networks
+    }
     if peers:
-        line["**speed-up**"] = f"**{min(r['ms'] for r in peers) / ours['ms']:.1f}x**"
+        line["**speed-up**"] = f"**{min(r['ms'] for r in peers.values()) / ours['ms']:.1f}x**"
+    for name in other_networks:
+        if "ms" in results[name]:
+            line[f"{name} takes"] = f"{results[name]['ms'] / ours['ms']:.1f}x"
     if "floor" in results:
         line["over floor"] = f"{ours['ms'] / results['floor']['ms']:.1f}x"
-    if "peak_bytes" in ours and kind == "both":
+    if "peak_bytes" in ours:
         line["peak MB"] = _number(ours["peak_bytes"] / 1e6)
-    if "peak_bytes" in ours and kind == "both" and peers:
-        first = next(name for name, r in results.items() if r is peers[0])
-        line[f"{first} MB"] = _number(peers[0]["peak_bytes"] / 1e6)
-        line["leanest peer MB"] = _number(min(r["peak_bytes"] for r in peers) / 1e6)
+    if "peak_bytes" in ours and peers:
+        first = next(iter(peers))
+        line[f"{first} MB"] = _number(peers[first]["peak_bytes"] / 1e6)
+        line["leanest peer MB"] = _number(min(r["peak_bytes"] for r in peers.values()) / 1e6)
     return line
 
 
@@ -96,7 +110,9 @@ def table(suite: str, results: dict[str, Any]) -> str:
     }
     for kind, title in _PASSES.items():
         if lines := [
-            _comparison(row, kind) for row in rows if kind in row["contenders"]["meshgraph"]
+            _comparison(row, kind, results["threads"])
+            for row in rows
+            if kind in row["contenders"]["meshgraph"]
         ]:
             parts += [
                 f"{title}, ms:",
