@@ -123,7 +123,7 @@ def test_documented_commands_are_accepted(words):
         for word in words[1:]
         if word != "-m"
     ]
-    with hydra.initialize_config_dir(str(ROOT / "configs"), version_base="1.3"):
+    with hydra.initialize_config_dir(str(ROOT / "configs")):
         config = hydra.compose(words[0], overrides)
     assert not pytest.importorskip("omegaconf").OmegaConf.missing_keys(config)
 

@@ -1,7 +1,9 @@
 """Runs a function as a Hydra application."""
 
 import functools
+import importlib.util
 from collections.abc import Callable
+from pathlib import Path
 
 import hydra
 from hydra.errors import InstantiationException
@@ -9,10 +11,17 @@ from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue
 
 
+def _config_path() -> str:
+    """Installing makes ``configs/`` a subpackage. In a bare checkout it lies beside the package."""
+    if importlib.util.find_spec("meshgraph.configs"):
+        return "pkg://meshgraph.configs"
+    return str(Path(__file__).parents[2] / "configs")
+
+
 def run_with_hydra(function: Callable[[DictConfig], object], config_name: str) -> None:
     """Takes overrides from the command line. Bad input ends in a message, not a traceback."""
 
-    @hydra.main("pkg://meshgraph.configs", config_name, version_base="1.3")
+    @hydra.main(_config_path(), config_name)
     @functools.wraps(function)
     def main(config: DictConfig) -> None:
         try:

@@ -78,7 +78,7 @@ def test_every_experiment_composes_and_names_things_that_exist(path):
     import hydra
     from omegaconf import OmegaConf
 
-    with hydra.initialize_config_dir(str(ROOT / "configs"), version_base="1.3"):
+    with hydra.initialize_config_dir(str(ROOT / "configs")):
         config = hydra.compose("train", [f"experiment={path.stem}"])
     lines = OmegaConf.to_yaml(config).splitlines()
     assert all(
