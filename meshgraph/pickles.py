@@ -10,7 +10,7 @@ import pickle
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import scipy.sparse
@@ -45,6 +45,7 @@ class _Record:
 
 
 class _Unpickler(pickle.Unpickler):
+    @override
     def find_class(self, module: str, name: str) -> Any:
         package = _PYTHON_2_NAMES.get(module, module).partition(".")[0]
         if package != "chumpy" and name not in _HARMLESS.get(package, ()):

@@ -11,7 +11,7 @@ from torch import Tensor
 from meshgraph.geometry import Level, forward_kinematics, linear_blend_skinning
 from meshgraph.graphs.skeleton import Skeleton
 
-Rotations = Tensor | Mapping[str, Tensor | Sequence[float]]
+type Rotations = Tensor | Mapping[str, Tensor | Sequence[float]]
 
 
 class Posed(NamedTuple):

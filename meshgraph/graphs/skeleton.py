@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from meshgraph.graphs.layouts import DERIVED, LAYOUTS
 
 if TYPE_CHECKING:
     import networkx as nx
-
-Points = TypeVar("Points", Tensor, np.ndarray)
 
 
 @dataclass(frozen=True, init=False)
@@ -98,7 +96,9 @@ class Skeleton:
                 }
         return {}
 
-    def convert(self, points: Points, to: "str | Skeleton", confidence: bool = False) -> Points:
+    def convert[Points: (Tensor, np.ndarray)](
+        self, points: Points, to: "str | Skeleton", confidence: bool = False
+    ) -> Points:
         """Rearranges ``points`` ``[..., J, C]`` into another layout, by joint name.
 
         A pelvis, neck, thorax, spine or head that this layout lacks is derived from other joints.

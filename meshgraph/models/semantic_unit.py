@@ -1,7 +1,5 @@
 """The step that SGAT and SemGCN networks repeat, and the graph that they are built on."""
 
-from typing import TypeAlias
-
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
@@ -10,7 +8,7 @@ from meshgraph.nn import SemanticGraphConv
 from meshgraph.nn.edges import Graph
 from meshgraph.nn.normalization import normalize_and_activate
 
-Topology: TypeAlias = Skeleton | str | Data | Tensor
+type Topology = Skeleton | str | Data | Tensor
 
 
 def resolve_topology(topology: Topology) -> tuple[Skeleton | None, Tensor, int]:

@@ -1,7 +1,7 @@
 """Swaps PyG's attention layers for their fused namesakes."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -11,7 +11,6 @@ from meshgraph.nn.sparse_gat_conv import SparseGATConv
 from meshgraph.nn.sparse_gatv2_conv import SparseGATv2Conv
 from meshgraph.nn.sparse_transformer_conv import SparseTransformerConv
 
-Model = TypeVar("Model", bound=nn.Module)
 _FUSED = {
     TransformerConv: SparseTransformerConv,
     GATConv: SparseGATConv,
@@ -31,7 +30,7 @@ def _fuse(layer: Any) -> None:
     layer.explain = explain
 
 
-def accelerate(model: Model, verbose: bool = True) -> Model:
+def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     """A copy of ``model`` with every ``TransformerConv``, ``GATConv`` and ``GATv2Conv`` fused.
 
     Results are the same up to rounding, and state dicts load both ways. Dropout draws other random

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -11,8 +11,7 @@ from meshgraph.nn.fusion import is_stock
 from meshgraph.nn.tucker_conv import TuckerConv2d
 from meshgraph.nn.vbmf import vbmf_rank
 
-Model = TypeVar("Model", bound=nn.Module)
-Rank = str | float | tuple[int, int]
+type Rank = str | float | tuple[int, int]
 _COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
 
 
@@ -49,7 +48,7 @@ def _check(rank: Any, pairs: bool) -> None:
         )
 
 
-def factorize(
+def factorize[Model: nn.Module](
     model: Model, rank: Rank | Mapping[str, Rank] = "vbmf", decompose: bool = True
 ) -> Model:
     """A copy of ``model`` with :class:`TuckerConv2d` layers in place of its convolutions.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from meshgraph.nn.chains import run_layers
 
-Pair = int | tuple[int, int]
+type Pair = int | tuple[int, int]
 _ROUNDS, _TOLERANCE = 20, 1e-4
 
 

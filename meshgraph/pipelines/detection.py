@@ -21,8 +21,8 @@ PRESETS = ("accurate", "fast")
 THRESHOLD = 0.3
 MAX_SIZE = 2048
 _LONGEST = 3  # times ``size``: a panorama is scaled by its length
-Detector = PoseMachine | str | os.PathLike[str]
-Detect = functools.partial[np.ndarray]
+type Detector = PoseMachine | str | os.PathLike[str]
+type Detect = functools.partial[np.ndarray]
 _MIRRORED = PoseMachine.skeleton.mirrored
 _COCO17 = [PoseMachine.skeleton.index(name) for name in Skeleton.named("coco17").names]
 

@@ -1,6 +1,7 @@
 """From a picture to each person's mesh."""
 
 import functools
+import itertools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from meshgraph.weights import ASSETS, load_model
 MAX_PEOPLE = 1000
 _AT_ONCE = 4
 _DOUBTFUL, _FEWEST_SURE = 0.25, 6  # of a person's highest confidence; keypoints
-Recoverer = DeFormer | str | os.PathLike[str] | None
+type Recoverer = DeFormer | str | os.PathLike[str] | None
 
 
 class Person(NamedTuple):
@@ -119,12 +120,12 @@ def recover(
     else:
         boxes = _checked(boxes, picture.size)
     people, faces = [], net.template.faces.long().cpu().numpy()
-    for start in range(0, len(boxes), _AT_ONCE):
-        crops = [Crop.around(box, net.margin) for box in boxes[start : start + _AT_ONCE]]
+    for batch in itertools.batched(boxes, _AT_ONCE):
+        crops = [Crop.around(box, net.margin) for box in batch]
         views = torch.stack([pixels(crop.cut(picture, net.size)) for crop in crops])
         columns = (x.cpu().numpy() for x in net(views.to(net.template.nodes.device))[:5])
         for box, crop, vertices, joints, keypoints, scale, origin in zip(
-            boxes[start:], crops, *columns, strict=False
+            batch, crops, *columns, strict=True
         ):
             camera = Camera(float(crop.side / scale), crop.outside(origin[:2]))
             people.append(Person(vertices, faces, joints, crop.outside(keypoints), camera, box))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,7 @@ class MuonAdamW(torch.optim.AdamW):
         ]
         super().__init__(groups, lr, weight_decay=weight_decay, foreach=True)
 
+    @override
     def step(self, closure: Any = None) -> Any:
         loss = None if closure is None else closure()
         group = self.param_groups[1]

@@ -1,7 +1,7 @@
 """Stores Lightning's training state in a meshgraph checkpoint, so that resuming loads no pickle."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 from lightning.pytorch.plugins.io import CheckpointIO
 from torch import Tensor
@@ -51,6 +51,7 @@ class SafetensorsIO(CheckpointIO):
     def __init__(self, about: dict[str, Any]) -> None:
         self.about = about
 
+    @override
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
@@ -60,6 +61,7 @@ class SafetensorsIO(CheckpointIO):
         }
         write_checkpoint(path, tensors, self.about | {"trainer": _to_json(state, tensors)})
 
+    @override
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         tensors, about = read_checkpoint(path)
         weights = {
@@ -67,5 +69,6 @@ class SafetensorsIO(CheckpointIO):
         }
         return _from_json(about["trainer"], tensors) | {"state_dict": weights}
 
+    @override
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """Batch normalisation over all processes, on any device. PyTorch's own needs GPUs."""
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.distributed.nn.functional import all_reduce
 class SharedBatchNorm1d(nn.BatchNorm1d):
     """For ``[M, C]``. Several processes then train as one would on their joined batches."""
 
+    @override
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from numba import types
@@ -29,12 +29,12 @@ from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.scores import DOT, GAT, GAT_V2
 
-Index: TypeAlias = Any
-Nodes: TypeAlias = Any  # [B, N, H, C]; an item is a group of heads
-Edges: TypeAlias = Any  # [B, E, H]; an item has one number for each head of a group
-Mask: TypeAlias = Any  # the same, of booleans
-Vectors: TypeAlias = Any  # like Nodes, but never of half precision
-Score: TypeAlias = Any
+type Index = Any
+type Nodes = Any  # [B, N, H, C]; an item is a group of heads
+type Edges = Any  # [B, E, H]; an item has one number for each head of a group
+type Mask = Any  # the same, of booleans
+type Vectors = Any  # like Nodes, but never of half precision
+type Score = Any
 
 _EXP_RUN = 32  # scores exponentiated at once, whatever edge or head they belong to
 _CACHED_BYTES = 8 << 20  # of one input, for all of them to stay in a typical last-level cache

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +25,11 @@ from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.vector import evens, where_above
 from meshgraph.ops.memory import allocate
 
-Steps: TypeAlias = Any
-Matrix: TypeAlias = Any
-Panels: TypeAlias = Any
-Line: TypeAlias = Any
-Scalars: TypeAlias = Any
+type Steps = Any
+type Matrix = Any
+type Panels = Any
+type Line = Any
+type Scalars = Any
 
 _PAIR, _ZERO = 2 * LANES, np.float32(0)
 _MARGIN = MAX_DILATION + 3 * 16  # reads may pass either end of a plane; those lanes are not used

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +11,8 @@ from torch import Tensor
 from meshgraph.ops.cpu.array import Array
 from meshgraph.ops.cpu.kernel import Kernel
 
-Index: TypeAlias = Any
-Ends: TypeAlias = Any
+type Index = Any
+type Ends = Any
 
 _TILE_COST = 256  # edges and nodes in a task; its scores stay in the first-level cache
 

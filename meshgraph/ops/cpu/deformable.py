@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from numba import types
@@ -21,11 +21,11 @@ from meshgraph.ops.cpu.record import Record
 from meshgraph.ops.cpu.vector import totals
 from meshgraph.ops.memory import accumulator_dtype, allocate
 
-Levels: TypeAlias = Any  # a table with a map, its gradient, height, width and place in the scratch
-Locations: TypeAlias = Any  # [B, Q, H, L, K, 2]
-Weights: TypeAlias = Any  # [B, Q, H, L, K]
-Queries: TypeAlias = Any  # [B, Q, H, C]
-Pixels: TypeAlias = Any  # [threads, P, C]
+type Levels = Any  # a table with a map, its gradient, height, width and place in the scratch
+type Locations = Any  # [B, Q, H, L, K, 2]
+type Weights = Any  # [B, Q, H, L, K]
+type Queries = Any  # [B, Q, H, C]
+type Pixels = Any  # [threads, P, C]
 
 _AHEAD = 8  # queries; one head's data lies too far apart for the hardware to foresee
 

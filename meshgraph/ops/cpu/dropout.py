@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from meshgraph.ops.cpu.array import Array
 from meshgraph.ops.cpu.kernel import Kernel, thread_count
 
-Mask: TypeAlias = Any
+type Mask = Any
 
 _RUN = 16384
 _STEP, _MIX_1, _MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))

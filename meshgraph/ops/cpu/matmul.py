@@ -7,7 +7,7 @@ which costs a millisecond whenever a batch has another number of nodes.
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from llvmlite import binding
@@ -18,9 +18,9 @@ from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.cpu.vector import REGISTER_BITS, REGISTER_COUNT
 from meshgraph.ops.memory import allocate, dense_rows
 
-Scalars: TypeAlias = Any
-Matrix: TypeAlias = Any
-Panels: TypeAlias = Any
+type Scalars = Any
+type Matrix = Any
+type Panels = Any
 
 LANES = REGISTER_BITS // 32
 WIDTH = LANES * REGISTER_COUNT // 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +12,9 @@ from meshgraph.ops.cpu.array import Array, block_shape, full, starting_at
 from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.cpu.vector import REGISTER_BITS, sqrt, where_above
 
-Rows: TypeAlias = Any  # [parts, M, C]
-Row: TypeAlias = Any  # [C]
-Scalar: TypeAlias = Any
+type Rows = Any  # [parts, M, C]
+type Row = Any  # [C]
+type Scalar = Any
 
 _RUN = 32  # rows that are visited for one block of channels before the next block
 _MOST_PARTS = 32

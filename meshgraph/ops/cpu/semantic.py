@@ -6,7 +6,7 @@ The channel count is not compiled in, so one kernel serves every layer of a netw
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,11 +17,11 @@ from meshgraph.ops.cpu.vector import REGISTER_BITS, exp, sum_like, where_above
 from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
 
-Index: TypeAlias = Any
-Halves: TypeAlias = Any  # [B, N, 2, C]: what a node sends to itself, and to its neighbours
-Nodes: TypeAlias = Any  # [B, N, C]
-Edges: TypeAlias = Any  # [S, E, C], or [S, E, 1] when channels share a weight
-Bias: TypeAlias = Any  # [C]
+type Index = Any
+type Halves = Any  # [B, N, 2, C]: what a node sends to itself, and to its neighbours
+type Nodes = Any  # [B, N, C]
+type Edges = Any  # [S, E, C], or [S, E, 1] when channels share a weight
+type Bias = Any  # [C]
 
 _LEAST_TASKS, _LEAST_SAMPLES = 16, 16
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from numba import types
@@ -25,11 +25,11 @@ from meshgraph.ops.memory import allocate
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.semantic_program import BUFFERS, Step
 
-Index: TypeAlias = Any
-Steps: TypeAlias = Any
-Scalars: TypeAlias = Any
-Matrix: TypeAlias = Any
-Panels: TypeAlias = Any
+type Index = Any
+type Steps = Any
+type Scalars = Any
+type Matrix = Any
+type Panels = Any
 
 _MATRIX, _SCALARS = matmul.KINDS["Matrix"], matmul.KINDS["Scalars"]
 _ROW = Array(torch.float32, 1, (1, WIDTH), clipped=True)

@@ -9,7 +9,7 @@ straight run of fused multiply-adds. Operands of ``+ - * /`` are vectors of one 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import config, types
@@ -22,8 +22,8 @@ REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256 if "+avx" in _FEATURES e
 REGISTER_COUNT = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-Builder: TypeAlias = Any  # an llvmlite IRBuilder
-Registers = list[Any]
+type Builder = Any  # an llvmlite IRBuilder
+type Registers = list[Any]
 
 
 class Vector(types.Type):
