@@ -8,6 +8,10 @@ import argparse
 import time
 from pathlib import Path
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import torch
 from matplotlib.figure import Figure
 from torch_geometric.nn import GAT

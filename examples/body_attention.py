@@ -5,6 +5,10 @@ python -m examples.body_attention [--steps N]
 
 import argparse
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import torch
 from torch import Tensor, nn
 

@@ -6,6 +6,10 @@ python -m examples.factorize_cnn [--steps N]
 import argparse
 import io
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import torch
 from torch import Tensor, nn
 

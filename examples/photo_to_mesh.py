@@ -7,6 +7,10 @@ import argparse
 import itertools
 from pathlib import Path
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import numpy as np
 
 import meshgraph

@@ -8,6 +8,10 @@ import statistics
 import time
 from pathlib import Path
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data

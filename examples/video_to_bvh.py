@@ -6,6 +6,10 @@ python -m examples.video_to_bvh [VIDEO] [-o FOLDER]
 import argparse
 from pathlib import Path
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import numpy as np
 import torch
 from tqdm import tqdm

@@ -6,6 +6,10 @@ python -m examples.walking_film walk.mp4
 import argparse
 from collections.abc import Iterator
 
+from meshgraph.notices import hide_notices
+
+hide_notices()  # PyG warns when it is imported
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw

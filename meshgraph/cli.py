@@ -12,6 +12,7 @@ from typing import Any
 
 from meshgraph import __version__
 from meshgraph.extras import MissingExtra, naming_extras
+from meshgraph.notices import hide_notices
 
 _HYDRA_COMMANDS = {
     "train": "train a model; takes Hydra overrides such as data.root=FOLDER",
@@ -139,7 +140,7 @@ def _run(words: list[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # PyG's import uses it
+    hide_notices()
     try:
         with naming_extras():
             _run(list(sys.argv[1:] if words is None else words))

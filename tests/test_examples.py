@@ -6,15 +6,18 @@ import sys
 
 import pytest
 
-from meshgraph.io import read_bvh, read_image, read_mesh
+from meshgraph.io import Video, read_bvh, read_image, read_mesh
+from tests.processes import ROOT, quiet_python
 
 
 @pytest.fixture
 def example(tmp_path, monkeypatch, capsys):
     def run(name, *args):
+        if "." not in name:  # an example, which must be quiet in a process of its own
+            return quiet_python(tmp_path, "-m", f"examples.{name}", *args)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
-        runpy.run_module(name if "." in name else f"examples.{name}", run_name="__main__")
+        runpy.run_module(name, run_name="__main__")
         return capsys.readouterr().out
 
     return run
@@ -36,6 +39,16 @@ def test_factorize_cnn(example):
 def test_body_attention(example):
     errors = numbers("error", example("body_attention", "--steps", 60))
     assert errors[-1] < 0.6 * errors[0]
+
+
+def test_lift_keypoints_runs_as_a_script(tmp_path):
+    assert "90 of 90 frames" in quiet_python(tmp_path, ROOT / "examples/lift_keypoints.py")
+
+
+def test_walking_film(example, tmp_path):
+    pytest.importorskip("av")
+    example("walking_film", "walk.mp4")
+    assert Video(tmp_path / "walk.mp4").length == 90
 
 
 def test_pictures_and_video(example, tmp_path):

@@ -4,9 +4,7 @@ import inspect
 import pkgutil
 import re
 import shlex
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,15 +13,9 @@ import trimesh
 from benchmarks import report
 from benchmarks.harness import Case, Unavailable, measure
 from meshgraph import cli
+from tests.processes import ROOT, python, quiet_python
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def run(*args, cwd=ROOT):
-    return subprocess.run(
-        [sys.executable, *map(str, args)], cwd=cwd, text=True, capture_output=True
-    )
 
 
 def test_importing_layers_adds_no_heavy_package_to_pyg():
@@ -31,7 +23,7 @@ def test_importing_layers_adds_no_heavy_package_to_pyg():
         "import sys, torch_geometric.nn; old = set(sys.modules); import meshgraph.nn; "
         "print(*set(sys.modules) - old)"
     )
-    added = {name.split(".")[0] for name in run("-c", code).stdout.split()}
+    added = {name.split(".")[0] for name in python(ROOT, "-c", code).stdout.split()}
     assert "meshgraph" in added
     assert not added & {
         "timm",
@@ -47,13 +39,12 @@ def test_importing_layers_adds_no_heavy_package_to_pyg():
 
 def test_quickstart_learns_and_prints_once(tmp_path):
     trimesh.creation.icosphere(3).export(tmp_path / "ball.ply")
-    result = run(ROOT / "examples/quickstart.py", "ball.ply", "--steps", 80, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.count("Training step") == 1
-    noisy, _, denoised = map(float, re.findall(r"error (\d\.\d+)", result.stdout))
+    output = quiet_python(tmp_path, ROOT / "examples/quickstart.py", "ball.ply", "--steps", 80)
+    assert output.count("Training step") == 1
+    noisy, _, denoised = map(float, re.findall(r"error (\d\.\d+)", output))
     assert denoised < 0.7 * noisy
     assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
-    missing = run(ROOT / "examples/quickstart.py", "absent.obj", cwd=tmp_path)
+    missing = python(tmp_path, ROOT / "examples/quickstart.py", "absent.obj")
     assert (
         missing.returncode == 1
         and "absent.obj" in missing.stderr
@@ -128,8 +119,17 @@ def test_documented_commands_are_accepted(words):
     assert not pytest.importorskip("omegaconf").OmegaConf.missing_keys(config)
 
 
+def test_ci_runs_the_readmes_test_command_on_the_required_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    readme = (ROOT / "README.md").read_text()
+    (command,) = re.findall(r"^python.*pytest.*$", readme, flags=re.MULTILINE)
+    assert command.startswith(f"python{version} ")
+    assert set(command.split(" && ")) <= set((ROOT / ".ci/run").read_text().splitlines())
+    assert f"python_requires = >={version}," in (ROOT / "setup.cfg").read_text()
+
+
 def test_help_imports_no_torch():
-    imports = run("-X", "importtime", "-m", "meshgraph", "--help").stderr
+    imports = python(ROOT, "-X", "importtime", "-m", "meshgraph", "--help").stderr
     assert "meshgraph.cli" in imports and "torch" not in imports
 
 

@@ -10,6 +10,8 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue
 
+from meshgraph.notices import hide_notices
+
 
 def _config_path() -> str:
     """Installing makes ``configs/`` a subpackage. In a bare checkout it lies beside the package."""
@@ -20,6 +22,7 @@ def _config_path() -> str:
 
 def run_with_hydra(function: Callable[[DictConfig], object], config_name: str) -> None:
     """Takes overrides from the command line. Bad input ends in a message, not a traceback."""
+    hide_notices()  # Lightning's further processes start here, without the command's own set-up
 
     @hydra.main(_config_path(), config_name)
     @functools.wraps(function)

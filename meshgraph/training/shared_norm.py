@@ -4,7 +4,22 @@ from typing import Any, override
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    """Every process gets the sum, so every term's gradient is the sum of all gradients."""
+
+    @staticmethod
+    @override
+    def forward(ctx: Any, term: Tensor) -> Tensor:
+        total = term.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    @override
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        return _SumOverProcesses.apply(*grads)
 
 
 class SharedBatchNorm1d(nn.BatchNorm1d):
@@ -17,8 +32,8 @@ class SharedBatchNorm1d(nn.BatchNorm1d):
         state: Any = self
         count = len(x) * torch.distributed.get_world_size()
         exact = x.to(self.weight.dtype)
-        mean = all_reduce(exact.sum(0)) / count
-        variance = all_reduce((exact - mean).square().sum(0)) / count
+        mean = _SumOverProcesses.apply(exact.sum(0)) / count
+        variance = _SumOverProcesses.apply((exact - mean).square().sum(0)) / count
         with torch.no_grad():
             state.running_mean.lerp_(mean, self.momentum)
             state.running_var.lerp_(variance * count / (count - 1), self.momentum)

@@ -20,6 +20,7 @@ from meshgraph.viz.curves import save_curves
 from meshgraph.weights import describe, save_model
 
 FINAL = "final.safetensors"
+_LOG_EVERY = 50  # steps
 _MAY_CHANGE = ("output", "trainer", "workers", "validate_every", "half")  # when a run resumes
 
 
@@ -58,8 +59,9 @@ def train(config: DictConfig) -> None:
         if config.data.validation
         else None
     )
+    defaults = {"log_every_n_steps": min(config.steps, _LOG_EVERY)}
     trainer = lightning.Trainer(
-        **settings["trainer"],
+        **(defaults | settings["trainer"]),
         max_steps=config.steps,
         logger=CSVLogger(folder, "logs"),
         callbacks=[TQDMProgressBar(refresh_rate=20)],
@@ -68,6 +70,10 @@ def train(config: DictConfig) -> None:
         enable_model_summary=False,
         use_distributed_sampler=False,
     )
+    if trainer.is_global_zero:
+        start = f"Resuming from {last}" if last else "Training"
+        processes = f" in {trainer.world_size} processes" if trainer.world_size > 1 else ""
+        print(f"{start} on {trainer.strategy.root_device.type}{processes}")
     trainer.fit(
         TrainingModule(model, instantiate(config.task), data, validation, config, folder),
         ckpt_path=last,

@@ -8,7 +8,8 @@ import pytest
 from meshgraph.nn import tucker_ranks
 from tests.motions import write_bvh_folder
 from tests.photos import write_coco
-from tests.training.test_commands import ROOT, run, weights
+from tests.processes import ROOT
+from tests.training.test_commands import run, weights
 
 SHORT = ["steps=2", "batch_size=2", "trainer.precision=32-true", "trainer.accelerator=cpu"]
 
@@ -27,6 +28,7 @@ def test_train_factorize_fine_tune_and_evaluate(tmp_path, coco):
         *data,
         "model.net.channels=32",
         "model.net.stages=2",
+        "workers=1",
     )
     run(tmp_path, "train", "experiment=pose_fast", *data)
     assert tucker_ranks(weights(tmp_path / "runs/pose_fast"))["stages.1.second"] == (8, 8)
@@ -53,6 +55,7 @@ def test_deformer_on_cached_features(tmp_path, coco):
         *data,
         *SHORT,
         "cache.samples=64",
+        "workers=1",
         "data.validation.most=2",
     )
     checkpoint = "checkpoint=runs/deformer/final.safetensors"

@@ -1,0 +1,57 @@
+"""Hides what other packages print that a user of the commands and examples can do nothing about."""
+
+import logging
+import os
+import warnings
+
+# PyG calls it when it is imported. The rest of the message depends on the Python version.
+_JIT_SCRIPT = "`torch.jit.script` is"
+
+# The start of each message, as a regular expression.
+_WARNINGS = (
+    _JIT_SCRIPT,
+    # A user's own dataset can be a target, so there is no list of them to give.
+    r"hydra\.utils\.instantiate\(\) resolved _target_=\S+ with no\s_execution_whitelist_",
+    # tensorly's, for a rank above the kernel's own. The factors still get the rank asked for.
+    r"Trying to compute SVD with n_eigenvecs=\d+, which is larger than min",
+    # The rest are Lightning's. This one is about its own use of PyTorch.
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    # It says so whenever there are spare cores, without timing anything.
+    r"The 'train_dataloader' does not have many workers",
+    # A run is one epoch, so workers start once.
+    r"Consider setting `persistent_workers=True`",
+    # A batch depends only on the seed and the step, so resuming is exact.
+    r"You're resuming from a checkpoint that ended before the epoch ended",
+    # A pretrained trunk keeps its normalisation statistics on purpose.
+    r"Found \d+ module\(s\) in eval mode at the start of training",
+)
+
+# Below warnings, these log advertisements, absent hardware and Lightning's own progress.
+_LIGHTNING_LOGGERS = (
+    "lightning.pytorch.utilities.rank_zero",
+    "lightning.fabric.utilities.rank_zero",
+    "lightning.fabric.utilities.distributed",
+)
+
+
+def _is_not_about_tokens(record: logging.LogRecord) -> bool:
+    """The hub asks every anonymous client to log in, although the trunks are public."""
+    return "unauthenticated requests" not in record.getMessage()
+
+
+def hide_notices() -> None:
+    """For a program to call before it imports PyG. It holds for the rest of the process.
+
+    Processes that the program starts, such as a loader's workers, import PyG quietly too.
+    Python's ``-W`` option and ``PYTHONWARNINGS`` take precedence.
+    """
+    for message in _WARNINGS:
+        warnings.filterwarnings("ignore", message, append=True)
+    for name in _LIGHTNING_LOGGERS:
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_not_about_tokens)
+
+    option = f"ignore:{_JIT_SCRIPT}:FutureWarning"
+    given = os.environ.get("PYTHONWARNINGS", "")
+    if option not in given:
+        os.environ["PYTHONWARNINGS"] = f"{option},{given}".removesuffix(",")
