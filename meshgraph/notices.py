@@ -33,10 +33,17 @@ _LIGHTNING_LOGGERS = (
     "lightning.fabric.utilities.distributed",
 )
 
+# A part of each message, by the logger that prints it.
+_LOG_MESSAGES = {
+    # The hub asks every anonymous client to log in, although the trunks are public.
+    "huggingface_hub.utils._http": "unauthenticated requests",
+    # PyTorch's timer imports it, where a CUDA compiler may be installed without a GPU.
+    "torch.utils.cpp_extension": "No CUDA runtime is found",
+}
 
-def _is_not_about_tokens(record: logging.LogRecord) -> bool:
-    """The hub asks every anonymous client to log in, although the trunks are public."""
-    return "unauthenticated requests" not in record.getMessage()
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    return _LOG_MESSAGES[record.name] not in record.getMessage()
 
 
 def hide_notices() -> None:
@@ -49,7 +56,8 @@ def hide_notices() -> None:
         warnings.filterwarnings("ignore", message, append=True)
     for name in _LIGHTNING_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
-    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_not_about_tokens)
+    for name in _LOG_MESSAGES:
+        logging.getLogger(name).addFilter(_is_shown)
 
     option = f"ignore:{_JIT_SCRIPT}:FutureWarning"
     given = os.environ.get("PYTHONWARNINGS", "")
