@@ -1,23 +1,39 @@
 """Batch normalisation over all processes, on any device. PyTorch's own needs GPUs."""
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    """Every process gets the sum, so every term's gradient is the sum of all gradients."""
+
+    @staticmethod
+    @override
+    def forward(ctx: Any, term: Tensor) -> Tensor:
+        total = term.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    @override
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        return _SumOverProcesses.apply(*grads)
 
 
 class SharedBatchNorm1d(nn.BatchNorm1d):
     """For ``[M, C]``. Several processes then train as one would on their joined batches."""
 
+    @override
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
         state: Any = self
         count = len(x) * torch.distributed.get_world_size()
         exact = x.to(self.weight.dtype)
-        mean = all_reduce(exact.sum(0)) / count
-        variance = all_reduce((exact - mean).square().sum(0)) / count
+        mean = _SumOverProcesses.apply(exact.sum(0)) / count
+        variance = _SumOverProcesses.apply((exact - mean).square().sum(0)) / count
         with torch.no_grad():
             state.running_mean.lerp_(mean, self.momentum)
             state.running_var.lerp_(variance * count / (count - 1), self.momentum)
