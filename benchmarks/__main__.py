@@ -1,5 +1,9 @@
 """Runs benchmark suites."""
 
+from benchmarks.process import set_up
+
+set_up()
+
 import argparse
 import itertools
 from collections.abc import Iterator, Sequence

@@ -15,13 +15,13 @@ from meshgraph.geometry import mesh_edges
 from meshgraph.graphs import Body
 from meshgraph.ops import AttentionPattern, sparse_attention
 
-# Batch, heads and channels at each level. Between them, the levels have all twelve combinations.
-_USUAL = [(1, 8, 32), (2, 8, 32), (16, 8, 32)]
+# Batch, heads and channels at each level.
+_USUAL = [(1, 8, 32), (2, 8, 32)]
 CPU_SHAPES = {
-    431: [*_USUAL, (1, 4, 16), (1, 1, 64), (2, 4, 48)],
-    1723: [*_USUAL, (2, 4, 16), (16, 4, 48), (1, 1, 64)],
-    6890: [*_USUAL, (16, 4, 16), (1, 4, 48), (2, 1, 64)],
-    13718: [*_USUAL, (1, 4, 16), (2, 4, 48), (16, 1, 64)],
+    431: [*_USUAL, (16, 8, 32), (1, 1, 64)],
+    1723: [*_USUAL, (16, 4, 48)],
+    6890: [*_USUAL, (16, 4, 16), (1, 4, 48)],
+    13718: [*_USUAL, (1, 4, 16)],
 }
 GPU_SHAPES = {431: [(16, 8, 32)], 6890: [(1, 8, 32), (16, 8, 32)], 13718: [(24, 6, 64)]}
 _MOST_DENSE_PRODUCTS = 1.3e10  # on a CPU. Dense attention's time grows in step with the batch.
@@ -131,11 +131,7 @@ def attention_case(
 
 
 def body_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    shapes = (
-        CPU_SHAPES
-        if device.type == "cpu"
-        else GPU_SHAPES
-    )
+    shapes = CPU_SHAPES if device.type == "cpu" else GPU_SHAPES
     for vertices, choices in ({431: [(2, 8, 32)]} if quick else shapes).items():
         graph = body_graph(vertices)
         for shape in choices:

@@ -1,5 +1,9 @@
 """Compares graph attention, in stock PyG models and after ``accelerate``, on any graph."""
 
+from benchmarks.process import set_up
+
+set_up()
+
 import argparse
 from pathlib import Path
 

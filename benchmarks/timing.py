@@ -2,9 +2,9 @@
 
 import contextlib
 import statistics
-import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
@@ -42,10 +42,10 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     """Milliseconds, with the GPU's queue drained before and after, and the call's result."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     wait()
-    start = time.perf_counter()
+    start = perf_counter()
     result = call()
     wait()
-    return 1e3 * (time.perf_counter() - start), result
+    return 1e3 * (perf_counter() - start), result
 
 
 def _turn(call: Call) -> float:

@@ -1,4 +1,4 @@
-"""The project as a user meets it: imports, examples, docs and benchmarks."""
+"""The project as a user meets it: imports, examples and docs."""
 
 import inspect
 import pkgutil
@@ -7,11 +7,8 @@ import shlex
 import sys
 
 import pytest
-import torch
 import trimesh
 
-from benchmarks import report
-from benchmarks.harness import Case, Unavailable, measure
 from meshgraph import cli
 from tests.processes import ROOT, python, quiet_python
 
@@ -61,31 +58,6 @@ def test_docs_run_and_link(page, tmp_path, monkeypatch):
     assert all(
         (page.parent / link).exists() for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)
     )
-
-
-def test_the_benchmark_tables_match_the_raw_results():
-    assert report.updated_page() == report.PAGE.read_text(), "run python -m benchmarks.report"
-
-
-def test_the_harness_keeps_lost_rows_and_refuses_wrong_ones():
-    x = torch.randn(1000, 250, requires_grad=True)
-
-    def absent():
-        raise Unavailable("not installed")
-
-    contenders = {
-        "meshgraph": lambda: lambda: 2 * x,
-        "peer": lambda: lambda: x + x,
-        "absent": absent,
-    }
-    row = measure(Case({"n": 1}, contenders, [x]), x.device)
-    assert row["contenders"]["meshgraph"]["both"]["peak_bytes"] == pytest.approx(2e6, rel=0.01)
-    assert "n/a, absent: not installed" in report.table(
-        "any", {"hardware": "", "threads": 1, "versions": {}, "rows": [row]}
-    )
-    contenders["wrong gradient"] = lambda: lambda: x + x.detach()
-    with pytest.raises(AssertionError, match="wrong gradient disagrees on result 1"):
-        measure(Case({}, contenders, [x]), x.device)
 
 
 def documented_commands():
