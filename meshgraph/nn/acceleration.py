@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
 
+from meshgraph.nn.fusion import has_edge_hooks, needs_messages
 from meshgraph.nn.sparse_gat_conv import SparseGATConv
 from meshgraph.nn.sparse_gatv2_conv import SparseGATv2Conv
 from meshgraph.nn.sparse_transformer_conv import SparseTransformerConv
@@ -30,6 +31,24 @@ def _fuse(layer: Any) -> None:
     layer.explain = explain
 
 
+def _makes_messages(layer: Any) -> bool:
+    return needs_messages(layer) or has_edge_hooks(layer)
+
+
+def _report(fused: list[str], unfused: list[str], left: list[str]) -> None:
+    if fused:
+        print(f"Fused {len(fused)} layer{'s' * (len(fused) != 1)}: {', '.join(fused)}")
+    else:
+        print("Found no attention layer to fuse")
+    if unfused:
+        print(
+            "Not fused, since an aggregation other than a sum, a hook or an explainer needs "
+            f"their messages: {', '.join(unfused)}"
+        )
+    if left:
+        print(f"Left as they are, since they have code of their own: {', '.join(left)}")
+
+
 def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     """A copy of ``model`` with every ``TransformerConv``, ``GATConv`` and ``GATv2Conv`` fused.
 
@@ -38,30 +57,23 @@ def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     those layers may compute anything, and is left alone.
 
     Args:
-        verbose: Whether to print which layers were swapped, and which were left.
+        verbose: Whether to print which layers were fused, which were not, and why.
 
     Example:
         >>> from torch_geometric.nn import GAT
         >>> model = accelerate(GAT(8, 16, num_layers=2, heads=4))
         Fused 2 layers: convs.0 (GATConv), convs.1 (GATConv)
     """
-    swapped, left = [], []
+    fused, unfused, left = [], [], []
     with torch.random.fork_rng(devices=[]):  # building and copying PyG's layers draws numbers
         result = copy.deepcopy(model)
         for name, layer in result.named_modules():
             label = f"{name or 'the model'} ({type(layer).__name__})"
             if type(layer) in _FUSED and "forward" not in vars(layer):
                 _fuse(layer)
-                swapped.append(label)
+                (unfused if _makes_messages(layer) else fused).append(label)
             elif isinstance(layer, tuple(_FUSED)) and type(layer) not in _FUSED.values():
                 left.append(label)
     if verbose:
-        count = f"{len(swapped)} layer{'s' * (len(swapped) != 1)}"
-        print(
-            f"Fused {count}: {', '.join(swapped)}"
-            if swapped
-            else "Found no attention layer to fuse"
-        )
-        if left:
-            print(f"Left as they are, since they have code of their own: {', '.join(left)}")
+        _report(fused, unfused, left)
     return result

@@ -1,6 +1,6 @@
 """Turns each of PyG's adjacency formats into a plain ``edge_index``, and weights back."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch_geometric.typing import SparseTensor
 from meshgraph.ops.custom import is_captured, is_eager, needs_plain_ops
 from meshgraph.ops.pattern import AttentionPattern, check_edge_index, own_edges, trusted_version
 
-Graph: TypeAlias = Any
+type Graph = Any
 """An ``edge_index``, ``EdgeIndex`` or ``AttentionPattern``, or a transposed adjacency matrix as a
 ``torch.sparse`` tensor or ``torch_sparse.SparseTensor``."""
 

@@ -48,6 +48,11 @@ def needs_messages(layer: MessagePassing) -> bool:
     )
 
 
+def has_edge_hooks(layer: MessagePassing) -> bool:
+    """Whether a hook sees ``layer.edge_update``, where PyG's GAT layers score their edges."""
+    return bool(layer._edge_update_forward_pre_hooks or layer._edge_update_forward_hooks)
+
+
 def project(module: Any, x: Tensor) -> Tensor:
     """``module(x)``, through the faster product unless the module is lazy, hooked or replaced."""
     if is_stock(module, Linear):

@@ -9,7 +9,7 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import add_self_loops
 
 from meshgraph.nn.edges import Graph, read_edges
-from meshgraph.nn.fusion import needs_messages, project
+from meshgraph.nn.fusion import has_edge_hooks, needs_messages, project
 from meshgraph.ops import AttentionPattern
 from meshgraph.ops.custom import is_eager, needs_plain_ops
 from meshgraph.ops.pattern import find_pattern, own_edges
@@ -23,8 +23,8 @@ def is_matrix(graph: Graph) -> bool:
 
 def needs_parent(layer: Any, graph: Graph, return_weights: bool | None) -> bool:
     """Whether something has to see each edge, or the weights go into a sparse matrix."""
-    hooked = layer._edge_update_forward_pre_hooks or layer._edge_update_forward_hooks
-    return bool(hooked or needs_messages(layer) or (return_weights and is_matrix(graph)))
+    observed = has_edge_hooks(layer) or needs_messages(layer)
+    return observed or bool(return_weights and is_matrix(graph))
 
 
 def run_parent(

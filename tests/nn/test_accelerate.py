@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -138,12 +139,12 @@ def test_nothing_of_edges_by_channels_is_saved(kind):
 
 
 def test_layers_share_one_sort_and_notice_edits(monkeypatch):
-    sorts, adjacency = [], pattern.Adjacency
-    monkeypatch.setattr(pattern, "Adjacency", lambda *args: sorts.append(1) or adjacency(*args))
+    sort = mock.Mock(wraps=pattern.Adjacency)
+    monkeypatch.setattr(pattern, "Adjacency", sort)
     theirs = GAT(8, 8, 3, heads=2)
     ours, x, edges = accelerate(theirs), torch.randn(30, 8), random_edges(30, 30, 90)
     same_results(theirs, ours, x, edges)
-    assert len(sorts) == 2  # by target and by source
+    assert sort.call_count == 2  # by target and by source
     ours.convs[0](x, edges, return_attention_weights=True)[1][0].zero_()
     same_results(theirs, ours, x, edges)
     edges.numpy()[0, :40] = 7
@@ -174,6 +175,17 @@ def containers():
     yield GAT(8, 8, 2, v2=True, heads=2, jk="cat", norm="batch_norm"), (x, edges), 2
     yield hetero, (xs, typed), 2
     yield to_hetero(GAT(8, 8, 2, **options), (list(xs), list(typed))), (xs, typed), 4
+
+
+@pytest.mark.parametrize("kind", FUSED)
+def test_a_layer_that_makes_messages_is_not_called_fused(kind, capsys):
+    layers = [kind(8, 4), kind(8, 4, aggr="mean"), kind(8, 4)]
+    layers[2].register_message_forward_hook(lambda *_: None)
+    accelerate(torch.nn.ModuleList(layers))
+    fused, unfused = capsys.readouterr().out.splitlines()
+    assert fused == f"Fused 1 layer: 0 ({kind.__name__})"
+    assert unfused.startswith("Not fused")
+    assert unfused.endswith(f": 1 ({kind.__name__}), 2 ({kind.__name__})")
 
 
 def test_inside_containers(capsys):

@@ -127,7 +127,7 @@ def test_the_example_learns(tmp_path, data):
 @pytest.mark.parametrize(("name", "setting"), [("train", "steps"), ("evaluate", "report")])
 def test_help_lists_the_groups_and_the_overridden_settings(tmp_path, name, setting):
     output = run(tmp_path, name, f"{setting}=7", "--help")
-    assert "task: detection, lifting, recovery" in output
+    assert "task: crop_pose, detection, lifting, recovery" in output
     assert f"\n{setting}: 7\n" in output
     assert not list(tmp_path.iterdir())
 
