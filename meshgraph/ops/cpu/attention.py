@@ -2,6 +2,7 @@
 
 A task is a tile of consecutive nodes in one sample. Heads are taken in groups that fill about half
 of the registers, so a node's query or running sum stays there while its neighbours stream past.
+A node takes all its groups before the next one starts, so that memory is read in whole rows.
 The score is a constant of each compiled kernel, so the branches on it cost nothing.
 """
 
@@ -37,7 +38,8 @@ type Vectors = Any  # like Nodes, but never of half precision
 type Score = Any
 
 _EXP_RUN = 32  # scores exponentiated at once, whatever edge or head they belong to
-_CACHED_BYTES = 8 << 20  # of one input, for all of them to stay in a typical last-level cache
+_CACHED_BYTES = 2 << 20  # of one input, for all eight tensors of a step to stay in the cache
+_PREFETCHED_BYTES = 12 << 10  # of one input, on their way at a time
 
 
 @inline
@@ -81,15 +83,15 @@ def _forward(
     start, final = ptr[first], ptr[tiles[num_tiles]] - 1
     group = block_shape(query)[0]
     runs = reblock(scores, 1, _EXP_RUN)
-    for h in range(0, heads, group):
-        for i in range(first, last):
+    for i in range(first, last):
+        begin, end = ptr[i], ptr[i + 1]
+        for h in range(0, heads, group):
             if ahead:
                 prefetch(query, (b, i + ahead // 8, h))
             q = query[b, i, h]
             own = row_sums(q * vectors[0, 0, h]) if kind == GAT else full(scores, 0)
             probe = q if kind == DOT else vectors[0, 1 if kind == GAT else 0, h]
             top = full(scores, lowest)  # finite, so that a row of -inf gives zeros and not NaN
-            begin, end = ptr[i], ptr[i + 1]
             for e in range(begin, end):
                 if ahead:
                     prefetch(key, (b, source[min(e + ahead, final)], h))
@@ -103,21 +105,22 @@ def _forward(
                     score += bias[b, edge[e], h]
                 if kind == GAT:
                     score = _rectify(score + own, factor)
-                scores[thread, e - start] = score
+                scores[thread, e - start, h] = score
                 top = where_above(score, top, score, top)
             for e in range(begin - start, end - start):
-                scores[thread, e] -= top
-        for offset in range(0, (ptr[last] - start) * group, _EXP_RUN):
-            runs[thread, 0, offset] = exp(runs[thread, 0, offset])
-        for i in range(first, last):
+                scores[thread, e, h] -= top
+    for offset in range(0, (ptr[last] - start) * heads, _EXP_RUN):
+        runs[thread, 0, offset] = exp(runs[thread, 0, offset])
+    for i in range(first, last):
+        begin, end = ptr[i], ptr[i + 1]
+        for h in range(0, heads, group):
             if ahead:
                 prefetch(out, (b, i + ahead // 8, h))
             total, mixed = full(scores, 0), full(out, 0)
-            begin, end = ptr[i], ptr[i + 1]
             for e in range(begin, end):
                 if ahead:
                     prefetch(value, (b, source[min(e + ahead, final)], h))
-                weight = scores[thread, e - start]
+                weight = scores[thread, e - start, h]
                 total += weight
                 if keep:
                     weight *= keep[b, edge[e], h] * keep_scale
@@ -126,7 +129,7 @@ def _forward(
             out[b, i, h] = weigh(share, mixed)
             if weights:
                 for e in range(begin, end):
-                    weights[b, edge[e], h] = scores[thread, e - start] * share
+                    weights[b, edge[e], h] = scores[thread, e - start, h] * share
 
 
 def _over_targets(
@@ -160,10 +163,9 @@ def _over_targets(
     """The gradients of scores, queries and features, and this task's part of the first vector's."""
     b, tile = divmod(task, num_tiles)
     final = ptr[tiles[num_tiles]] - 1
-    for h in range(0, heads, block_shape(query)[0]):
-        learned = full(query, 0)
-        for i in range(tiles[tile], tiles[tile + 1]):
-            begin, end = ptr[i], ptr[i + 1]
+    for i in range(tiles[tile], tiles[tile + 1]):
+        begin, end = ptr[i], ptr[i + 1]
+        for h in range(0, heads, block_shape(query)[0]):
             if ahead:
                 prefetch(grad_out, (b, i + ahead // 8, h))
                 prefetch(grad_query, (b, i + ahead // 8, h))
@@ -185,6 +187,7 @@ def _over_targets(
                 grad_scores[at] = slope
                 mean += weights[at] * slope
             q, total, slopes = query[b, i, h], full(query, 0), full(weights, 0)
+            learned = full(query, 0)
             own = row_sums(q * vectors[0, 0, h]) if kind == GAT else slopes
             for e in range(begin, end):
                 at, k = (b, edge[e], h), key[b, other[e], h]
@@ -207,11 +210,10 @@ def _over_targets(
                 grad_query[b, i, h] = total * factor
             elif kind == GAT:
                 grad_query[b, i, h] = weigh(slopes, vectors[0, 0, h])
-                learned += weigh(slopes, q)
+                partial[0, task, h] += weigh(slopes, q)
             else:
                 grad_query[b, i, h] = total * vectors[0, 0, h]
-        if kind != DOT:
-            partial[0, task, h] = learned
+                partial[0, task, h] += learned
 
 
 def _over_sources(
@@ -243,10 +245,9 @@ def _over_sources(
     """The gradients of keys and values, and this task's part of the second vector's."""
     b, tile = divmod(task, num_tiles)
     final = ptr[tiles[num_tiles]] - 1
-    for h in range(0, heads, block_shape(query)[0]):
-        learned = full(query, 0)
-        for j in range(tiles[tile], tiles[tile + 1]):
-            begin, end = ptr[j], ptr[j + 1]
+    for j in range(tiles[tile], tiles[tile + 1]):
+        begin, end = ptr[j], ptr[j + 1]
+        for h in range(0, heads, block_shape(query)[0]):
             if ahead:
                 prefetch(grad_value, (b, j + ahead // 8, h))
                 if kind == DOT:
@@ -269,7 +270,8 @@ def _over_sources(
             if kind == DOT:
                 grad_key[b, j, h], total = total * factor, full(query, 0)
             elif kind == GAT:
-                total, learned = weigh(slopes, vectors[0, 1, h]), learned + weigh(slopes, k)
+                total = weigh(slopes, vectors[0, 1, h])
+                partial[0, task, h] += weigh(slopes, k)
             else:
                 total *= vectors[0, 0, h]
             if kind != DOT and shared:
@@ -284,8 +286,6 @@ def _over_sources(
                     weight *= keep[b, edge[e], h] * keep_scale
                 total += weigh(weight, grad_out[b, other[e], h])
             grad_value[b, j, h] = total
-        if kind == GAT:
-            partial[0, task, h] = learned
 
 
 @functools.cache
@@ -311,9 +311,12 @@ def _kernel(function: Any, dtype: torch.dtype, group: int, channels: int, score:
     )
 
 
-def _look_ahead(key: Tensor, edges: int) -> int:
+def _look_ahead(key: Tensor) -> int:
     """How many edges ahead to prefetch. It halves the time from memory, but slows the cache."""
-    return edges if key.nbytes > _CACHED_BYTES else 0
+    if key.nbytes <= _CACHED_BYTES:
+        return 0
+    row_bytes = key.shape[-2] * key.shape[-1] * key.itemsize
+    return min(max(_PREFETCHED_BYTES // row_bytes, 8), 128)
 
 
 def forward(
@@ -334,11 +337,11 @@ def forward(
     samples, dtype, rows = batch[0] if batch else 1, out.dtype, pattern.by_target
     real, group = accumulator_dtype(dtype), head_group(dtype, heads, channels, score)
     threads = thread_count(2 * samples * pattern.size * heads * channels)
-    scores = out.new_empty((threads, rows.largest_tile + _EXP_RUN, group), dtype=real)
+    scores = out.new_empty((threads, rows.largest_tile + _EXP_RUN, heads), dtype=real)
     _kernel(_forward, dtype, group, channels, score)(
         samples * rows.num_tiles, threads, *inputs, out, weights, scores,
         rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-        _look_ahead(inputs[1], 128), heads, factor, keep_scale, score, torch.finfo(real).min,
+        _look_ahead(inputs[1]), heads, factor, keep_scale, score, torch.finfo(real).min,
     )  # fmt: skip
 
 
@@ -365,7 +368,7 @@ def backward(
     threads = thread_count(2 * samples * pattern.size * heads * channels)
     for side, rows in enumerate((pattern.by_target, pattern.by_source)):
         tasks, learns = samples * rows.num_tiles, score != DOT and side < len(vectors)
-        partial = vectors.new_empty(tasks, heads, channels) if learns else None
+        partial = vectors.new_zeros(tasks, heads, channels) if learns else None
         if side == 0:
             args = (*inputs, *results, grad_query, grad_scores, grad_features, partial)
         else:
@@ -384,7 +387,7 @@ def backward(
             )
         _kernel(_over_sources if side else _over_targets, query.dtype, group, channels, score)(
             tasks, threads, *args, rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles,
-            _look_ahead(key, 64), heads, factor, keep_scale, score,
+            _look_ahead(key), heads, factor, keep_scale, score,
         )  # fmt: skip
         if partial is not None:
             torch.sum(partial, 0, out=grad_vectors[side])
