@@ -150,7 +150,7 @@ def test_points_sorted_by_cell(channels, repeatable, monkeypatch):
     """Only many points are sorted. Here cells hold from no points to more than a lane takes."""
     from meshgraph.ops.gpu import deformable_maps
 
-    monkeypatch.setitem(deformable_maps.KNOBS, "sort", 0)
+    monkeypatch.setattr(deformable_maps, "_SORT_FROM", 0)
     torch.use_deterministic_algorithms(repeatable)
     try:
         check("triton", *inputs("triton", [(9, 7), (1, 1)], queries=40, channels=channels))

@@ -1,5 +1,6 @@
 """Triton kernels as GPU code: compiled anywhere, and run at full size where there is CUDA."""
 
+import json
 import os
 import subprocess
 import sys
@@ -17,21 +18,34 @@ pytestmark = pytest.mark.skipif(not TRITON_BACKENDS, reason="needs Triton")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 ROOT = Path(__file__).parents[2]
+KERNELS = {
+    "edge_kernels.attend",
+    "edge_kernels.differentiate_targets",
+    "edge_kernels.differentiate_sources",
+    "block_attention._forward",
+    "block_attention._backward_targets",
+    "block_attention._backward_sources",
+    "deformable._forward",
+    "deformable._differentiate_points",
+    "deformable_maps._sort",
+    "deformable_maps._sum",
+}
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_every_kernel_compiles_in_every_dtype(architecture):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.ops.compile_for_gpus", architecture]
-    rows = [
-        line.split()
-        for line in subprocess.check_output(command, cwd=ROOT, env=env, text=True).splitlines()
-    ]
-    assert len({(kernel, dtype) for kernel, dtype, *_ in rows}) == 7 * len(DTYPES)
-    for kernel, _, binary_bytes, tensor_cores, atomics, shared_bytes in rows:
-        assert int(binary_bytes) > 0 and int(shared_bytes) <= 48 << 10
-        assert tensor_cores == str(kernel.startswith("block"))
-        assert atomics == str(kernel == "deformable._backward")
+    by_dtype = json.loads(subprocess.check_output(command, cwd=ROOT, env=env))
+    assert set(by_dtype) == {*map(str, DTYPES)}
+    for dtype, kernels in by_dtype.items():
+        unused = {"deformable_maps._sort"} if dtype == "torch.float16" else set()  # too few points
+        assert {kernel["name"] for kernel in kernels} == KERNELS - unused
+        for kernel in kernels:
+            assert kernel["binary_bytes"] > 0
+            assert kernel["shared_bytes"] <= 48 << 10
+            assert kernel["tensor_cores"] == kernel["name"].startswith("block")
+            assert kernel["atomics"] == kernel["name"].startswith("deformable_maps")
 
 
 def test_training_needs_no_triton():

@@ -2,32 +2,38 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
 from meshgraph.ops.adjacency import Adjacency
 from meshgraph.ops.gpu import edge_kernels as kernels
 from meshgraph.ops.gpu.access import view
 from meshgraph.ops.gpu.edge_lanes import Rows, Tile
-from meshgraph.ops.gpu.launch import launch
+from meshgraph.ops.gpu.launch import lanes_for, launch
 from meshgraph.ops.pattern import AttentionPattern
 
-KNOBS = dict(warps=4, per_thread=16, row=256, unroll=1)
+_PER_THREAD = 16  # of a tile's values
+_PER_THREAD_UNALIGNED = 4  # each value then has a load and an address of its own
+_PER_LANE = 256  # further heads go to other programs
 
 
 @functools.cache
-def _tiles(score: int, heads: int, channels: int) -> tuple[Tile, Tile, int]:
+def _tiles(score: int, heads: int, channels: int) -> tuple[Tile, Tile]:
+    """The tile of most nodes, and that of a hub."""
     width = triton.next_power_of_2(channels)
-    elements = KNOBS["warps"] * 32 * KNOBS["per_thread"]
-    group = max(1, min(triton.next_power_of_2(heads), KNOBS["row"] // width))
-    lanes = max(1, elements // (group * width))
-    tile = Tile(*map(triton.language.constexpr, (score, heads, channels, width, lanes, group, False, KNOBS["unroll"])))
-    hub = Tile(*map(triton.language.constexpr, (score, heads, channels, width, lanes * group, 1, True, KNOBS["unroll"])))
-    return tile, hub, KNOBS["warps"]
+    per_thread = _PER_THREAD_UNALIGNED if channels % 16 else _PER_THREAD
+    group = max(1, min(triton.next_power_of_2(heads), _PER_LANE // width))
+    lanes = lanes_for(group * width, per_thread)
+
+    def tile(**layout: int) -> Tile:
+        sizes = {"score": score, "heads": heads, "channels": channels, "width": width} | layout
+        return Tile(**{name: tl.constexpr(value) for name, value in sizes.items()})
+
+    return tile(lanes=lanes, group=group, hub=False), tile(lanes=lanes * group, group=1, hub=True)
 
 
 class _Walk(NamedTuple):
@@ -39,7 +45,6 @@ class _Walk(NamedTuple):
     programs: int
     tile: Tile
     hub_tile: Tile | None
-    warps: int
 
     def run(self, kernel: Any, inputs: kernels.Inputs, outputs: tuple[Any, ...]) -> None:
         launch(
@@ -53,7 +58,6 @@ class _Walk(NamedTuple):
             kernel,
             self.tile,
             self.hub_tile,
-            num_warps=self.warps,
         )
 
 
@@ -61,7 +65,7 @@ def _walk(adjacency: Adjacency, features: Tensor, score: int) -> _Walk:
     """The launch over the nodes of ``features``."""
     *batch, nodes, heads, channels = features.shape
     samples = batch[0] if batch else 1
-    tile, hub_tile, warps = _tiles(score, heads, channels)
+    tile, hub_tile = _tiles(score, heads, channels)
     hubs = adjacency.hubs
     hub_tasks = 0 if hubs is None else samples * hubs.shape[0]
     other_tasks = samples * -(-nodes // tile.lanes.value)
@@ -72,7 +76,6 @@ def _walk(adjacency: Adjacency, features: Tensor, score: int) -> _Walk:
         programs=hub_tasks * heads + other_tasks * -(-heads // tile.group.value),
         tile=tile,
         hub_tile=hub_tile if hub_tasks else None,
-        warps=warps,
     )
 
 

@@ -8,23 +8,16 @@ from torch import Tensor
 
 from meshgraph.ops.gpu.access import load, store, view
 from meshgraph.ops.gpu.deformable_maps import differentiate_maps, pixel_before
-from meshgraph.ops.gpu.launch import launch
+from meshgraph.ops.gpu.launch import lanes_for, launch
 
-KNOBS = dict(warps=4, per_thread=8, unroll=1, by_head=False)
+_PER_THREAD = 8  # of a tile's values
 
 
 @triton.jit
-def _lanes(items: tl.tensor, queries: tl.tensor, H: tl.constexpr, LANES: tl.constexpr, BY_HEAD: tl.constexpr) -> tl.tuple:
+def _lanes(items: tl.tensor, queries: tl.tensor, H: tl.constexpr, LANES: tl.constexpr) -> tl.tuple:
     """Each lane's item, which is a head of a query; its sample, query and head; if it exists."""
-    if BY_HEAD:
-        tiles = tl.cdiv(queries, LANES)
-        query = tl.program_id(0) % tiles * LANES + tl.arange(0, LANES)
-        head = tl.program_id(0) // tiles % H + 0 * query
-        b = tl.program_id(0) // tiles // H + 0 * query
-        return (b.to(tl.int64) * queries + query) * H + head, b, query, head, query < queries
-    else:
-        item = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
-        return item, item // H // queries, item // H % queries, item % H, item < items
+    item = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
+    return item, item // H // queries, item // H % queries, item % H, item < items
 
 
 @triton.jit
@@ -68,13 +61,11 @@ def _forward(
     C: tl.constexpr,
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
-    UNROLL: tl.constexpr,
-    BY_HEAD: tl.constexpr,
 ) -> None:
-    item, b, query, head, real = _lanes(items, queries, H, LANES, BY_HEAD)
+    item, b, query, head, real = _lanes(items, queries, H, LANES)
     total = tl.zeros((LANES, WIDTH), tl.float32)
     for level in tl.static_range(len(maps)):
-        for k in tl.range(K, loop_unroll_factor=UNROLL):
+        for k in range(K):
             point = (item * len(maps) + level) * K + k
             weight = tl.load(weights + point, real, 0.0)
             pixels, right, down = _corners(
@@ -103,19 +94,18 @@ def _differentiate_points(
     C: tl.constexpr,
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
-    UNROLL: tl.constexpr,
-    BY_HEAD: tl.constexpr,
 ) -> None:
-    item, b, query, head, real = _lanes(items, queries, H, LANES, BY_HEAD)
+    item, b, query, head, real = _lanes(items, queries, H, LANES)
     incoming = load(grad_out, b, query, head, real, C, WIDTH).to(tl.float32)
     column = tl.arange(0, triton.next_power_of_2(K))[None, :]
     for level in tl.static_range(len(maps)):
+        height, width = shapes[level]
         first = (item * len(maps) + level) * K
         # A level's results are gathered in registers, since each store makes the threads wait.
         by_weight = tl.zeros((LANES, triton.next_power_of_2(K)), tl.float32)
         by_x = tl.zeros_like(by_weight)
         by_y = tl.zeros_like(by_weight)
-        for k in tl.range(K, loop_unroll_factor=UNROLL):
+        for k in range(K):
             weight = tl.load(weights + first + k, real, 0.0)
             pixels, right, down = _corners(
                 maps[level], shapes[level], b, head, locations + 2 * (first + k), real, C, WIDTH
@@ -129,8 +119,8 @@ def _differentiate_points(
             across = (1 - down) * (top_right - top_left) + down * (bottom_right - bottom_left)
             sample = (1 - down) * top + down * bottom
             by_weight = tl.where(column == k, sample[:, None], by_weight)
-            by_x = tl.where(column == k, (across * weight * shapes[level][1])[:, None], by_x)
-            by_y = tl.where(column == k, ((bottom - top) * weight * shapes[level][0])[:, None], by_y)
+            by_x = tl.where(column == k, (across * weight * width)[:, None], by_x)
+            by_y = tl.where(column == k, ((bottom - top) * weight * height)[:, None], by_y)
         points = first[:, None] + column
         exists = real[:, None] & (column < K)
         tl.store(grad_weights + points, by_weight, exists)
@@ -149,10 +139,10 @@ def _run(
     items = samples * queries * heads
     channels = maps[0].shape[-1]
     width = 1 << (channels - 1).bit_length()
-    lanes = max(1, KNOBS["warps"] * 32 * KNOBS["per_thread"] // width)
+    lanes = lanes_for(width, _PER_THREAD)
     launch(
         kernel,
-        samples * heads * -(-queries // lanes) if KNOBS["by_head"] else -(-items // lanes),
+        -(-items // lanes),
         weights,
         tuple(view(image.flatten(1, 2), 4) for image in maps),
         tuple(tuple(image.shape[1:3]) for image in maps),
@@ -166,9 +156,6 @@ def _run(
         C=channels,
         WIDTH=width,
         LANES=lanes,
-        UNROLL=KNOBS["unroll"],
-        BY_HEAD=KNOBS["by_head"],
-        num_warps=KNOBS["warps"],
     )
 
 

@@ -18,9 +18,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.gpu.launch import launch
+from meshgraph.ops.gpu.launch import lanes_for, launch
 
-KNOBS = dict(warps=4, per_thread=4, run=32, sort=1 << 20, tile=1024)
+_SORT_FROM = 1 << 20  # points
+_SORT_TILE = 1024  # points in a program
+_RUN = 32  # sorted points in a lane
+_PER_THREAD = 4  # of a tile's values
 
 
 class _Points(NamedTuple):
@@ -171,12 +174,12 @@ def _fixed_point_unit(weights: Tensor, grad_out: Tensor) -> Tensor | None:
 
 def _sort_by_cell(points: _Points, cells: int, **shape: int) -> tuple[Tensor, Tensor]:
     """The numbers of the points that touch a map, by cell; and how many there are."""
-    programs = -(-points.total // KNOBS["tile"])
+    programs = -(-points.total // _SORT_TILE)
     counts = points.weights.new_zeros(cells + 1, dtype=torch.int32)
-    launch(_sort, programs, counts, points, counts, None, TILE=KNOBS["tile"], **shape)
+    launch(_sort, programs, counts, points, counts, None, TILE=_SORT_TILE, **shape)
     ends = counts.cumsum(0, dtype=torch.int32)
     order = ends.new_empty(points.total)
-    launch(_sort, programs, ends, points, ends, order, TILE=KNOBS["tile"], **shape)
+    launch(_sort, programs, ends, points, ends, order, TILE=_SORT_TILE, **shape)
     return order, ends[cells:]
 
 
@@ -198,15 +201,15 @@ def differentiate_maps(
     )
     cells = samples * heads * pixels
     order = inside = None
-    if points.total >= KNOBS["sort"] and max(points.total, cells) < 2**30:
+    if points.total >= _SORT_FROM and max(points.total, cells) < 2**30:
         order, inside = _sort_by_cell(points, cells, H=heads, K=per_level)
 
     unit = _fixed_point_unit(weights, grad_out)
     dtype = torch.float32 if unit is None else torch.int64
     sums = weights.new_zeros((samples, heads, pixels, channels), dtype=dtype)
     width = 1 << (channels - 1).bit_length()
-    lanes = max(1, KNOBS["warps"] * 32 * KNOBS["per_thread"] // width)
-    run = 1 if order is None else KNOBS["run"]
+    lanes = lanes_for(width, _PER_THREAD)
+    run = 1 if order is None else _RUN
     launch(
         _sum,
         -(-points.total // (lanes * run)),
@@ -223,11 +226,10 @@ def differentiate_maps(
         WIDTH=width,
         LANES=lanes,
         RUN=run,
-        num_warps=KNOBS["warps"],
     )
     if unit is not None:
         sums = sums * unit
-    for grad, (height, width, start) in zip(grad_maps, points.levels, strict=True):
+    for grad, (_, width, start) in zip(grad_maps, points.levels, strict=True):
         inner = sums.as_strided(
             grad.shape,
             (heads * pixels * channels, (width + 2) * channels, channels, pixels * channels, 1),

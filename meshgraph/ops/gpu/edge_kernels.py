@@ -193,7 +193,6 @@ def attend(
     longest = tl.max(end - first)
     offset = 0
     while offset < longest:
-      for _ in tl.static_range(TILE.unroll):
         source, edge = step(rows, own, first + offset, end, TILE)
         key = load_heads(inputs.key, source, TILE)
         value = load_heads(inputs.value, source, TILE) if TILE.score == _DOT else key
@@ -256,7 +255,6 @@ def differentiate_targets(
     longest = tl.max(end - first)
     offset = 0
     while offset < longest:
-      for _ in tl.static_range(TILE.unroll):
         source, edge = step(rows, own, first + offset, end, TILE)
         key = load_heads(inputs.key, source, TILE)
         value = load_heads(inputs.value, source, TILE) if TILE.score == _DOT else key
@@ -306,7 +304,6 @@ def differentiate_sources(
     longest = tl.max(end - first)
     offset = 0
     while offset < longest:
-      for _ in tl.static_range(TILE.unroll):
         target, edge = step(rows, own, first + offset, end, TILE)
         grad_out = load_heads(grads.out, target, TILE)
         if TILE.score == _GAT:

@@ -32,7 +32,6 @@ class Tile:
     group: tl.constexpr
     """The heads that one program takes."""
     hub: tl.constexpr
-    unroll: tl.constexpr
 
 
 class Rows(NamedTuple):
