@@ -62,7 +62,7 @@ def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool 
 
 
 def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    for vertices in [431] if quick else [431, 1723, 6890, 13718]:
+    for vertices in [431] if quick else [431, 1723, 6890]:
         sizes = [(64, 48), (32, 24), (16, 12), (8, 6), (1, 1)]
         model = _model(vertices, _SMALL, device)
         maps = [

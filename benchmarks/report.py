@@ -133,9 +133,9 @@ def updated_page() -> str:
 
     def section(match: re.Match[str]) -> str:
         results = json.loads((RESULTS / f"{match[1]}.json").read_text())
-        return (
-            f"<!-- results {match[1]} -->\n{table(match[1].split('-')[0], results)}\n<!-- end -->"
-        )
+        suite, device = match[1].split("-")
+        command = f"python -m benchmarks {suite}" + f" --device {device}" * (device != "cpu")
+        return f"<!-- results {match[1]} -->\n`{command}` on {table(suite, results)}\n<!-- end -->"
 
     return re.sub(
         r"<!-- results (\S+) -->.*?<!-- end -->", section, PAGE.read_text(), flags=re.DOTALL
