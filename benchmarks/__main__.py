@@ -6,37 +6,37 @@ set_up()
 
 import argparse
 import itertools
+import pkgutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
-from benchmarks import attention, deformable, deformer, gat, layers, lifting, pictures, pose, survey
 from benchmarks.harness import Case, measure
 from benchmarks.report import RESULTS
 from benchmarks.running import record
-from benchmarks.startup import startup_rows
 
+# Each is imported when it runs, since some need more than the core dependencies.
 SUITES = {
-    "attention": attention.body_cases,
-    "scaling": attention.scaling_cases,
-    "deformable": deformable.op_cases,
-    "transformer": layers.transformer_cases,
-    "sgat": layers.sgat_cases,
-    "lifting": lifting.lift_cases,
-    "gat": gat.model_cases,
-    "density": attention.density_cases,
-    "pose": pose.openpose_cases,
-    "tucker": pose.tucker_cases,
-    "decoder": deformer.decoder_cases,
-    "deformer": deformer.model_cases,
+    "attention": "attention:body_cases",
+    "scaling": "attention:scaling_cases",
+    "deformable": "deformable:op_cases",
+    "transformer": "layers:transformer_cases",
+    "sgat": "layers:sgat_cases",
+    "lifting": "lifting:lift_cases",
+    "gat": "gat:model_cases",
+    "density": "attention:density_cases",
+    "pose": "pose:openpose_cases",
+    "tucker": "pose:tucker_cases",
+    "decoder": "deformer:decoder_cases",
+    "deformer": "deformer:model_cases",
 }
 COMMANDS = {  # these have no peers, and give their own rows
-    "command": lifting.command_rows,
-    "startup": startup_rows,
-    "pictures": pictures.picture_rows,
-    "capture": pictures.capture_rows,
-    "survey": survey.survey_rows,
+    "command": "lifting:command_rows",
+    "startup": "startup:startup_rows",
+    "pictures": "pictures:picture_rows",
+    "capture": "pictures:capture_rows",
+    "survey": "survey:survey_rows",
 }
 NAMES = [*SUITES, *COMMANDS]
 
@@ -67,10 +67,11 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     for suite in args.suites or NAMES:
         torch.manual_seed(0)
+        function = pkgutil.resolve_name(f"benchmarks.{(SUITES | COMMANDS)[suite]}")
         if suite in COMMANDS:
-            rows = COMMANDS[suite](args.quick)
+            rows = function(args.quick)
         else:
-            cases = SUITES[suite](args.device, args.quick)
+            cases = function(args.device, args.quick)
             rows = (measure(case, args.device) for case in _chosen(cases, args.cases))
         record(suite, rows, args.device, args.out)
 

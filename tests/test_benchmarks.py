@@ -5,6 +5,7 @@ import torch
 
 from benchmarks import report, timing
 from benchmarks.harness import Case, Unavailable, measure
+from tests.processes import ROOT, quiet_python
 
 CPU = torch.device("cpu")
 
@@ -71,3 +72,11 @@ def test_another_network_need_not_agree_and_gives_no_speed_up(costing):
     contenders = {"meshgraph": costing(4, 2), "large": costing(60, 30, result=5.0)}
     row = table_row(Case({}, contenders, other_networks=["large"]))
     assert row == {"meshgraph": "2.00", "large": "30.0", "large takes": "15.0x"}
+
+
+def test_the_suites_for_gpus_need_no_extra():
+    code = (
+        "import sys, benchmarks.__main__, benchmarks.gat, benchmarks.deformable;"
+        "print(*sys.modules)"
+    )
+    assert not {"av", "pybvh", "timm", "lightning"} & {*quiet_python(ROOT, "-c", code).split()}
