@@ -1,1 +1,0 @@
-"""Each op in plain PyTorch, for other devices, double backward, ``torch.func`` and export."""
