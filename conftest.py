@@ -16,9 +16,10 @@ if not torch.cuda.is_available():
 
 # Looking for examples in docstrings imports every module.
 collect_ignore_glob = ["tests/ops/compile_for_gpus.py"]
-for package, folder in {"triton": "ops/gpu", "lightning": "training"}.items():
+_NEEDS = {"triton": ["ops/runtime/gpu/*", "ops/*/triton*"], "lightning": ["training/*"]}
+for package, patterns in _NEEDS.items():
     if importlib.util.find_spec(package) is None:
-        collect_ignore_glob.append(f"meshgraph/{folder}/*")
+        collect_ignore_glob += [f"meshgraph/{pattern}" for pattern in patterns]
 
 with contextlib.suppress(ImportError):  # the kernels' own tests run without it
     from hypothesis import settings

@@ -15,7 +15,8 @@ from benchmarks.harness import Case, Run, compiled
 from meshgraph.graphs import Body
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer.ablations import FullSelfAttention
-from meshgraph.nn import deformable_mesh_attention, fusion
+from meshgraph.nn.fusion import projection
+from meshgraph.nn.vision import deformable_mesh_attention
 
 _HRNET = {"name": "hrnet_w48", "levels": [1, 2, 3, 4], "feature_location": ""}
 _SMALL = {"name": "resnet18", "levels": [1, 2, 3, 4]}
@@ -54,7 +55,7 @@ def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool 
     def run() -> Tensor:
         with (
             mock.patch.object(deformable_mesh_attention, "deformable_attention", _sample),
-            mock.patch.object(fusion, "linear", torch.nn.functional.linear),
+            mock.patch.object(projection, "linear", torch.nn.functional.linear),
         ):
             return call(twin)
 

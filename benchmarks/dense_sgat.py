@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meshgraph.models import SGATNet
-from meshgraph.models.semantic_unit import SemanticUnit
+from meshgraph.models.lifting.semantic_unit import SemanticUnit
 from meshgraph.nn import SemanticGraphConv
 
 FORMS = ("bmm", "broadcast")

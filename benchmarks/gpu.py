@@ -21,10 +21,9 @@ ROOT = Path(__file__).parents[1]
 _SECONDS = 460
 _CORES = min(os.cpu_count() or 1, 16)
 _CASES = {"gat": 15, "attention": 4, "deformable": 2}
-_OP_TESTS = ("gpu", "attention", "attention_op", "additive_scores", "blocks", "deformable")
 _TESTS = [
     *("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(_CORES)),
-    *("tests/test_cuda.py", *(f"tests/ops/test_{name}.py" for name in _OP_TESTS)),
+    *("tests/test_cuda.py", "tests/ops"),
     *("-k", "triton or block or cuda or gpu or sorted"),
 ]
 

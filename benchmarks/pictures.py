@@ -17,9 +17,9 @@ import meshgraph
 from benchmarks.harness import beside
 from benchmarks.timing import timed
 from examples.walking_film import FPS, walking_frames
-from meshgraph.geometry.grouping import group_people
-from meshgraph.geometry.part_maps import draw_maps
 from meshgraph.io.video import write_video
+from meshgraph.keypoints.grouping import group_people
+from meshgraph.keypoints.part_maps import draw_maps
 from meshgraph.models import PoseMachine
 from meshgraph.pipelines.detection import THRESHOLD, load_detector
 from meshgraph.pipelines.recovery import boxes_around, load_recoverer

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from meshgraph.models.backbone import Backbone
+from meshgraph.models.backbones.timm_backbone import Backbone
 
 _FILE = "model.safetensors"
 Folder = str | os.PathLike[str] | None

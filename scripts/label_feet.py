@@ -17,7 +17,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from meshgraph.datasets.coco import COCO17, Photo, read_coco
-from meshgraph.datasets.feet import FEET, photo_key, write_feet
+from meshgraph.datasets.detection.feet import FEET, photo_key, write_feet
 from meshgraph.geometry.crops import Crop
 
 SIZE = 256

@@ -76,7 +76,6 @@ def test_another_network_need_not_agree_and_gives_no_speed_up(costing):
 
 def test_the_suites_for_gpus_need_no_extra():
     code = (
-        "import sys, benchmarks.__main__, benchmarks.gat, benchmarks.deformable;"
-        "print(*sys.modules)"
+        "import sys, benchmarks.__main__, benchmarks.gat, benchmarks.deformable;print(*sys.modules)"
     )
     assert not {"av", "pybvh", "timm", "lightning"} & {*quiet_python(ROOT, "-c", code).split()}

@@ -197,8 +197,8 @@ def test_the_bundled_pose_machine():
 
 def test_deformer(body):
     pytest.importorskip("timm")
-    from meshgraph.training.mesh_losses import mesh_losses
-    from tests.models.test_deformer import build, labelled
+    from meshgraph.training.tasks.mesh_losses import mesh_losses
+    from tests.models.deformer.test_deformer import build, labelled
 
     small = body.coarsen(700)
     model = build(small).eval()

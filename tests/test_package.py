@@ -10,6 +10,7 @@ import pytest
 import trimesh
 
 from meshgraph import cli
+from meshgraph.cli import parser
 from tests.processes import ROOT, python, quiet_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,7 +78,7 @@ def documented_commands():
 def test_documented_commands_are_accepted(words):
     """They need a user's files, so they are parsed here, and run in a small form by other tests."""
     if words[0] not in ("train", "evaluate"):
-        options = vars(cli._parser().parse_args(words))
+        options = vars(parser._parser().parse_args(words))
         inspect.signature(pkgutil.resolve_name(options.pop("function"))).bind(**options)
         return
     hydra = pytest.importorskip("hydra")

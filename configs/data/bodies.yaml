@@ -4,7 +4,7 @@ mocap: ???
 coco: ???
 held_out: []
 size: 224
-body: {_target_: meshgraph.graphs.protocol.load_body}
+body: {_target_: meshgraph.datasets.recovery.training_body.load_body}
 
 train:
   _target_: meshgraph.datasets.MixedBodies

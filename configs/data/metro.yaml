@@ -5,7 +5,7 @@ regressor: ???  # J_regressor_h36m_correct.npy
 train_set: Tax-H36m-coco40k-Muco-UP-Mpii/train.yaml
 test_set: human3.6m/valid.protocol2.yaml
 size: 224
-body: {_target_: meshgraph.graphs.protocol.load_body, smpl: "${data.smpl}", regressor: "${data.regressor}"}
+body: {_target_: meshgraph.datasets.recovery.training_body.load_body, smpl: "${data.smpl}", regressor: "${data.regressor}"}
 
 train:
   _target_: meshgraph.datasets.MixedBodies

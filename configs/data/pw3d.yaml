@@ -3,7 +3,7 @@ root: ???
 smpl: ???  # the neutral model
 regressor: ???  # J_regressor_h36m_correct.npy
 size: 224
-body: {_target_: meshgraph.graphs.protocol.load_body, smpl: "${data.smpl}", regressor: "${data.regressor}"}
+body: {_target_: meshgraph.datasets.recovery.training_body.load_body, smpl: "${data.smpl}", regressor: "${data.regressor}"}
 
 train:
   _target_: meshgraph.datasets.MixedBodies

@@ -1,2 +1,2 @@
-_target_: meshgraph.training.lifting.LiftingTask
+_target_: meshgraph.training.tasks.lifting.LiftingTask
 loss: distance

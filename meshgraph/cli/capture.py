@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 
+from meshgraph.cli.detect import rescaled, track_video
+from meshgraph.cli.media import watch
 from meshgraph.io import write_bvh
 from meshgraph.io.video import Video, write_video
-from meshgraph.pipelines.detect_files import rescaled, track_video
 from meshgraph.pipelines.detection import Detect, detector
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, load_lifter
-from meshgraph.pipelines.media import watch
 from meshgraph.pipelines.motion import check_settings, lift_track
 from meshgraph.pipelines.rotation_fitting import fit_animation
 from meshgraph.viz.figures import draw_people, side_by_side, solid_panel

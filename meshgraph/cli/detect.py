@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from meshgraph.geometry.tracking import track_people
+from meshgraph.cli.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
 from meshgraph.io import images
 from meshgraph.io.openpose import write_openpose
 from meshgraph.io.video import Video, write_video
+from meshgraph.keypoints.tracking import track_people
 from meshgraph.pipelines.detection import Detect, detector
-from meshgraph.pipelines.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
 from meshgraph.viz.figures import draw_people
 
 _MEMORY = 2.0  # seconds for which a person who is out of sight is waited for

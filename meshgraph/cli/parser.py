@@ -21,12 +21,12 @@ _HYDRA_COMMANDS = {
 
 
 def _command(commands: Any, name: str, function: str, summary: str, source: str) -> Any:
-    """The function, in ``meshgraph.pipelines``, gets the options that were given, by name."""
+    """The function, in ``meshgraph.cli``, gets the options that were given, by name."""
     command = commands.add_parser(
         name, help=summary, description=summary, argument_default=argparse.SUPPRESS
     )
     command.add_argument("source", metavar="input", type=Path, help=source)
-    command.set_defaults(function=f"meshgraph.pipelines.{function}")
+    command.set_defaults(function=f"meshgraph.cli.{function}")
     return command
 
 
@@ -51,7 +51,7 @@ def _detector_options(command: Any) -> None:
 
 def _lift(commands: Any) -> None:
     command = _command(
-        commands, "lift", "lift_files:lift_files", "turn 2D keypoints into a 3D animation",
+        commands, "lift", "lift:lift_files", "turn 2D keypoints into a 3D animation",
         "an OpenPose file or folder; AlphaPose, MMPose or COCO JSON; .npy or .npz",
     )  # fmt: skip
     command.add_argument(
@@ -70,7 +70,7 @@ def _lift(commands: Any) -> None:
 
 def _detect(commands: Any) -> None:
     command = _command(
-        commands, "detect", "detect_files:detect_files", "find everyone's 2D keypoints",
+        commands, "detect", "detect:detect_files", "find everyone's 2D keypoints",
         "a picture, a video, or a folder of them",
     )  # fmt: skip
     command.add_argument(
@@ -94,7 +94,7 @@ def _capture(commands: Any) -> None:
 
 def _recover(commands: Any) -> None:
     command = _command(
-        commands, "recover", "recover_files:recover_files", "estimate everyone's 3D mesh",
+        commands, "recover", "recover:recover_files", "estimate everyone's 3D mesh",
         "a picture, a video, or a folder of them",
     )  # fmt: skip
     command.add_argument(

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 
+from meshgraph.cli.detect import track_video
+from meshgraph.cli.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
 from meshgraph.io import images, write_mesh
 from meshgraph.io.arrays import write_arrays
 from meshgraph.io.video import Video, write_video
-from meshgraph.pipelines.detect_files import track_video
 from meshgraph.pipelines.detection import detector
-from meshgraph.pipelines.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
 from meshgraph.pipelines.recovery import Person, boxes_around, load_recoverer, recover
 from meshgraph.viz.overlay import draw_meshes
 

@@ -5,6 +5,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from meshgraph.ops.runtime import probes
+
 
 def check_mesh(vertices: Tensor, faces: Tensor) -> None:
     """Raises unless ``vertices`` is ``[..., N, 3]`` and ``faces`` ``[F, 3]`` indexes it."""
@@ -27,7 +29,7 @@ def check_mesh(vertices: Tensor, faces: Tensor) -> None:
 
 def mesh_edges(faces: Tensor, num_vertices: int) -> Tensor:
     """The ``edge_index`` of a mesh: each edge once in each direction, by target and then source."""
-    with torch._C._DisableFuncTorch():  # inside torch.func, even constants hide their memory
+    with probes.outside_function_transforms():  # there, even constants hide their memory
         corners = torch.func.debug_unwrap(faces).cpu().numpy()
     start, end = corners.ravel(), corners[:, [1, 2, 0]].ravel()
     # SciPy's counting sort is three times as fast as torch.unique.

@@ -5,8 +5,8 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from meshgraph.geometry.triangles import check_mesh, mesh_edges
-from meshgraph.ops.ordering import node_order
 from meshgraph.ops.pattern import check_edge_range
+from meshgraph.ops.pattern.ordering import node_order
 
 
 def mesh_graph(vertices: Tensor, faces: Tensor) -> Data:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from meshgraph.geometry.tracking import track_people
 from meshgraph.graphs import Skeleton
-from meshgraph.graphs.recognition import layout_of_names, recognize_layout
 from meshgraph.io import keypoint_arrays, keypoint_json
 from meshgraph.io.detections import MAX_FRAMES, Detections
+from meshgraph.keypoints.recognition import layout_of_names, recognize_layout
+from meshgraph.keypoints.tracking import track_people
 
 MAX_PEOPLE = 500
 """In one frame."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from meshgraph.geometry.heatmaps import find_peaks
 from meshgraph.graphs import Skeleton
-from meshgraph.models.adapted_backbone import AdaptedBackbone
+from meshgraph.keypoints.heatmaps import find_peaks
+from meshgraph.models.backbones.adapted_backbone import AdaptedBackbone
 
 
 def _coco_with_feet() -> Skeleton:

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meshgraph.graphs import Skeleton
-from meshgraph.models.backbone import Backbone
+from meshgraph.models.backbones.timm_backbone import Backbone
 from meshgraph.nn import AttentionAugmentedConv2d, TuckerConv2d
-from meshgraph.nn.chains import run_layers
-from meshgraph.nn.fusion import is_stock
+from meshgraph.nn.fusion.bypass import may_bypass
+from meshgraph.nn.fusion.convolutions import run_layers
 
 MOBILENET = {"name": "mobilenetv2_100.ra_in1k", "levels": [2, 3, 4]}
 _DILATIONS = (1, 2, 3)
@@ -42,7 +42,7 @@ class Stage(nn.Module):
         self.second.weight.detach().mul_(0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (is_stock(self.first, TuckerConv2d) and is_stock(self.second, TuckerConv2d)):
+        if not (may_bypass(self.first, TuckerConv2d) and may_bypass(self.second, TuckerConv2d)):
             return x + self.second(self.activation(self.first(x)))
         hidden = run_layers(x, [*self.first.children(), self.activation])
         return run_layers(hidden, [*self.second.children()], plus=x)

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from meshgraph.geometry.crops import pixels
-from meshgraph.geometry.grouping import group_people, without_doubles
 from meshgraph.graphs import Skeleton
 from meshgraph.io.images import read_image
+from meshgraph.keypoints.grouping import group_people, without_doubles
 from meshgraph.models import PoseMachine
 from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model

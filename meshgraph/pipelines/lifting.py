@@ -11,8 +11,8 @@ from torch import Tensor
 
 from meshgraph.graphs import Skeleton
 from meshgraph.models import Lifter
-from meshgraph.published import load_semgcn
 from meshgraph.weights import ASSETS, load_model
+from meshgraph.weights.published import load_semgcn
 
 LIFTER_FILE = ASSETS / "lifter.safetensors"
 FEWEST_LIMB_JOINTS = 4

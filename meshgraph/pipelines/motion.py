@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshgraph.geometry.sides import swapped_frames
-from meshgraph.geometry.signals import fill_gaps, smooth_motion
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
+from meshgraph.keypoints.sides import swapped_frames
+from meshgraph.keypoints.time_filters import fill_gaps, smooth_motion
 from meshgraph.models import Lifter
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, lift, load_lifter
 from meshgraph.pipelines.placement import root_track, to_world

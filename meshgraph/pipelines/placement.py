@@ -4,9 +4,9 @@ import numpy as np
 from scipy.ndimage import percentile_filter
 from scipy.spatial.transform import Rotation
 
-from meshgraph.geometry.signals import blur, fill_gaps, smooth_motion
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
+from meshgraph.keypoints.time_filters import blur, fill_gaps, smooth_motion
 
 _H36M = Skeleton.named("h36m17")
 _LIMBS = [_H36M.index(name) for name in LIMB_JOINTS]

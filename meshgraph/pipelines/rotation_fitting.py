@@ -12,9 +12,9 @@ from torch.nn.functional import normalize
 
 from meshgraph.geometry.euler import euler_to_rotmat
 from meshgraph.geometry.frames import frame, rotate, swing
-from meshgraph.geometry.signals import blur
 from meshgraph.graphs import Skeleton
 from meshgraph.io import Animation
+from meshgraph.keypoints.time_filters import blur
 
 _X, _Y, _Z = torch.eye(3, dtype=torch.float64)
 _STUB = 0.02  # metres; Blender cannot hold a bone of no length

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from meshgraph.datasets.coco import COCO17, Photo
-from meshgraph.geometry.grouping import person_scores
 from meshgraph.graphs.layouts import LIMB_JOINTS
+from meshgraph.keypoints.grouping import person_scores
 
 LIMBS = [COCO17.index(name) for name in LIMB_JOINTS]
 REACH = 0.1

@@ -14,8 +14,8 @@ from meshgraph.datasets.cached import CachedFeatures
 from meshgraph.io.atomic import atomic_path
 from meshgraph.io.checkpoint import read_checkpoint
 from meshgraph.training.command import run_with_hydra
-from meshgraph.training.module import BEST, LAST, TrainingModule
-from meshgraph.training.resuming import SafetensorsIO
+from meshgraph.training.engine.module import BEST, LAST, TrainingModule
+from meshgraph.training.engine.resuming import SafetensorsIO
 from meshgraph.viz.curves import save_curves
 from meshgraph.weights import describe, save_model
 

@@ -14,7 +14,7 @@ from meshgraph.models.deformer.template import Template
 from meshgraph.nn import factorize, tucker_ranks
 from meshgraph.trunks import Folder, load_trunk
 
-ASSETS = Path(__file__).parent / "assets"
+ASSETS = Path(__file__).parents[1] / "assets"
 MODELS: dict[str, Any] = {
     kind.__name__: kind for kind in (CropPoseNet, DeFormer, Lifter, PoseMachine)
 }

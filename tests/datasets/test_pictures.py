@@ -21,15 +21,15 @@ from meshgraph.datasets import (
     SyntheticBodies,
     read_coco,
 )
-from meshgraph.datasets.bodies import LABELS
 from meshgraph.datasets.cached import CachedFeatures
-from meshgraph.datasets.people import People
+from meshgraph.datasets.detection.coco_people import People
+from meshgraph.datasets.recovery.bodies import LABELS
+from meshgraph.datasets.recovery.training_body import load_body
 from meshgraph.geometry import vertex_normals
 from meshgraph.geometry.cameras import to_image
-from meshgraph.graphs.protocol import load_body
 from meshgraph.models import Backbone
-from meshgraph.training.detection import target_maps
 from meshgraph.training.keypoint_metrics import average_precision, count_photo
+from meshgraph.training.tasks.detection import target_maps
 from tests.graphs.test_smpl import SMPL, random_model
 from tests.motions import write_bvh_folder
 from tests.photos import write_coco

@@ -9,9 +9,9 @@ from PIL import Image
 
 from meshgraph.geometry.cameras import fit_camera, to_image
 from meshgraph.geometry.crops import PADDING, Crop
-from meshgraph.geometry.grouping import group_people, without_doubles
-from meshgraph.geometry.part_maps import draw_maps
 from meshgraph.geometry.raster import draw_mesh, rasterize
+from meshgraph.keypoints.grouping import group_people, without_doubles
+from meshgraph.keypoints.part_maps import draw_maps
 from meshgraph.models import PoseMachine
 from tests.motions import filmed
 

@@ -7,9 +7,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from meshgraph.geometry.crops import Crop
-from meshgraph.geometry.heatmaps import find_peaks, gaussian_maps
 from meshgraph.graphs import Skeleton
 from meshgraph.io.checkpoint import read_checkpoint
+from meshgraph.keypoints.heatmaps import find_peaks, gaussian_maps
 from meshgraph.models import CropPoseNet
 from meshgraph.models.crop_pose import CropMaps
 from meshgraph.pipelines.crop_keypoints import keypoints_in_boxes, keypoints_in_crops

@@ -3,7 +3,8 @@ import copy
 import pytest
 import torch
 
-from meshgraph.models import Backbone, PoseMachine, mobile_inference
+from meshgraph.models import Backbone, PoseMachine
+from meshgraph.models.backbones import mobile_inference
 from meshgraph.nn import TuckerConv2d, factorize
 from meshgraph.trunks import load_pose_weights, load_trunk
 from meshgraph.weights import load_model, save_model

@@ -11,10 +11,11 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from meshgraph.ops import backends, deformable_attention, sparse_attention
+from meshgraph.ops import deformable_attention, sparse_attention
 from meshgraph.ops.attention import attend
-from meshgraph.ops.gpu import deformable_maps
-from meshgraph.ops.scores import GAT, GAT_V2
+from meshgraph.ops.attention.scores import GAT, GAT_V2
+from meshgraph.ops.deformable import triton_maps as deformable_maps
+from meshgraph.ops.runtime import backends
 
 compiled_kernels = []
 run = triton.JITFunction.run

@@ -11,7 +11,7 @@ import torch
 
 from meshgraph.ops import AttentionPattern, deformable_attention, sparse_attention
 from tests.backends import TRITON_BACKENDS
-from tests.ops.test_deformable import inputs as deformable_inputs
+from tests.ops.deformable.test_deformable import inputs as deformable_inputs
 from tests.reference import assert_all_close, with_gradients
 
 pytestmark = pytest.mark.skipif(not TRITON_BACKENDS, reason="needs Triton")

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from meshgraph.ops import AttentionPattern
 from tests.backends import ATTENTION_BACKENDS, DEFORMABLE_BACKENDS, device_of
-from tests.ops import test_deformable as deformable
-from tests.ops.test_additive_scores import SCORES
-from tests.ops.test_additive_scores import check as check_additive
-from tests.ops.test_attention import check, features
+from tests.ops.attention.test_additive_scores import SCORES
+from tests.ops.attention.test_additive_scores import check as check_additive
+from tests.ops.attention.test_attention import check, features
+from tests.ops.deformable import test_deformable as deformable
 from tests.reference import random_edges
 
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from meshgraph.datasets import CocoBodies, MixedBodies, MocapPoses, read_coco
-from meshgraph.datasets.rigs import standard_joints
+from meshgraph.datasets.lifting.rigs import standard_joints
 from meshgraph.io import read_bvh
 from meshgraph.pipelines.lifting import load_lifter
-from meshgraph.training.detection import DetectionTask
-from meshgraph.training.lifting import LiftingTask
-from meshgraph.training.recovery import RecoveryTask
+from meshgraph.training.tasks.detection import DetectionTask
+from meshgraph.training.tasks.lifting import LiftingTask
+from meshgraph.training.tasks.recovery import RecoveryTask
 from tests.pipelines.test_animation import export_error
 
 UNIT = 0.0564

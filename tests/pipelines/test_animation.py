@@ -5,10 +5,10 @@ import pytest
 import roma
 import torch
 
-from meshgraph.datasets.rigs import standard_joints
+from meshgraph.datasets.lifting.rigs import standard_joints
 from meshgraph.geometry.euler import euler_to_rotmat
-from meshgraph.geometry.signals import fill_gaps, smooth_motion
 from meshgraph.io import read_bvh, write_bvh
+from meshgraph.keypoints.time_filters import fill_gaps, smooth_motion
 from meshgraph.pipelines.motion import lift_track
 from meshgraph.pipelines.rotation_fitting import FITTED_NAMES, fit_animation
 from tests.motions import COCO, H36M, filmed, walk

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from meshgraph.io.checkpoint import read_checkpoint
-from tests.datasets.test_datasets import write_h36m
+from tests.datasets.lifting.test_datasets import write_h36m
 from tests.motions import write_bvh_folder
 from tests.processes import ROOT, environment, python, quiet_python
 

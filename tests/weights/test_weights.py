@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from meshgraph.graphs import Skeleton
 from meshgraph.io.checkpoint import read_checkpoint
 from meshgraph.models import Lifter, ResidualMLP
-from meshgraph.published import load_semgcn
 from meshgraph.weights import load_model, save_model
+from meshgraph.weights.published import load_semgcn
 from tests.reference import assert_all_close, randomize
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshgraph.datasets.draws import Draws
+from meshgraph.datasets.detection.draws import Draws
 
 _BLUR_RADIUS = 6  # pixels
 _BLURRED_SHARE = 0.25

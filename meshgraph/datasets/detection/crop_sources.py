@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from meshgraph.datasets.coco import COCO17, Photo
-from meshgraph.datasets.cutouts import CHUNK, SIDE, read_cutouts
+from meshgraph.datasets.synthetic.cutouts import CHUNK, SIDE, read_cutouts
 from meshgraph.geometry.crops import PADDING
 from meshgraph.models import CropPoseNet
 
@@ -69,7 +69,7 @@ def load_photos(
     Larger photos are shrunk. Each lies at the top left of its square.
 
     Args:
-        feet: From :func:`~meshgraph.datasets.feet.read_feet`.
+        feet: From :func:`~meshgraph.datasets.detection.feet.read_feet`.
     """
     pictures = torch.empty(len(photos), side, side, 3, dtype=torch.uint8, device=device)
     sizes = []

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from meshgraph.datasets.recorded import generator
+from meshgraph.datasets.lifting.recorded import generator
 
 
 class Draws:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshgraph.datasets.draws import Draws
+from meshgraph.datasets.detection.draws import Draws
 from meshgraph.models import CropPoseNet
 
 # Chances that a crop is on the box around some joints, and not on the person's own:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshgraph.datasets import crop_effects
 from meshgraph.datasets.coco import COCO17, Photo, read_coco
-from meshgraph.datasets.crop_sources import Label, Persons, load_cutouts, load_photos
-from meshgraph.datasets.cutouts import Cutouts
-from meshgraph.datasets.draws import Draws
-from meshgraph.datasets.feet import FEET, read_feet
-from meshgraph.datasets.framing import Frames, random_frames, random_windows
+from meshgraph.datasets.detection import crop_effects
+from meshgraph.datasets.detection.crop_sources import Label, Persons, load_cutouts, load_photos
+from meshgraph.datasets.detection.draws import Draws
+from meshgraph.datasets.detection.feet import FEET, read_feet
+from meshgraph.datasets.detection.framing import Frames, random_frames, random_windows
+from meshgraph.datasets.synthetic.cutouts import Cutouts
 from meshgraph.geometry.crops import PADDING
 from meshgraph.models import CropPoseNet
 
@@ -30,7 +30,7 @@ class Crops(NamedTuple):
     points: Tensor
     """``[B, 23, 2]``."""
     labels: Tensor
-    """``[B, 23]``: a :class:`~meshgraph.datasets.crop_sources.Label`."""
+    """``[B, 23]``: a :class:`~meshgraph.datasets.detection.crop_sources.Label`."""
     areas: Tensor
     """``[B]``: the whole person's, as a share of the crop's."""
 

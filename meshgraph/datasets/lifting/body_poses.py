@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from meshgraph.datasets import variation, views
-from meshgraph.datasets.mocap import MocapPoses
-from meshgraph.datasets.recorded import Poses, generator
-from meshgraph.datasets.rigs import JOINTS
+from meshgraph.datasets.lifting import variation, views
+from meshgraph.datasets.lifting.mocap import MocapPoses
+from meshgraph.datasets.lifting.recorded import Poses, generator
+from meshgraph.datasets.lifting.rigs import JOINTS
 from meshgraph.graphs import Body
 from meshgraph.graphs.reposing import (
     LANDMARKS,

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from meshgraph.datasets.recorded import Poses, RecordedPoses, frame_coordinates
+from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, frame_coordinates
 from meshgraph.graphs import Skeleton
 from meshgraph.io.files import reading
 from meshgraph.pickles import read_arrays

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from meshgraph.datasets import variation, views
-from meshgraph.datasets.recorded import Poses, RecordedPoses, generator
-from meshgraph.datasets.rigs import JOINTS, standard_joints
+from meshgraph.datasets.lifting import variation, views
+from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, generator
+from meshgraph.datasets.lifting.rigs import JOINTS, standard_joints
 from meshgraph.graphs import Skeleton
 from meshgraph.io import read_bvh
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.io
 import torch
 
-from meshgraph.datasets.recorded import Poses, RecordedPoses, frame_coordinates
+from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, frame_coordinates
 from meshgraph.graphs import Skeleton
 
 # The test set's 17 joints. Its "head" is the nearest to Human3.6M's nose, and its top to that head.

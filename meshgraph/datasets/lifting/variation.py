@@ -6,7 +6,7 @@ import roma
 import torch
 from torch import Generator, Tensor
 
-from meshgraph.datasets.rigs import JOINTS, STANDARD_SIZE, body_size
+from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE, body_size
 from meshgraph.geometry.frames import frame
 from meshgraph.graphs import Body
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from meshgraph.datasets.rigs import JOINTS, STANDARD_SIZE
-from meshgraph.datasets.variation import small_rotations, uniform
+from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE
+from meshgraph.datasets.lifting.variation import small_rotations, uniform
 from meshgraph.geometry.euler import euler_to_rotmat
 from meshgraph.graphs.layouts import LIMB_JOINTS
 

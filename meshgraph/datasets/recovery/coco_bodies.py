@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from meshgraph.datasets.bodies import Sample, by_name
 from meshgraph.datasets.coco import COCO17, read_coco
+from meshgraph.datasets.recovery.bodies import Sample, by_name
 from meshgraph.geometry.crops import Crop
 
 

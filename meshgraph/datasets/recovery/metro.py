@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from meshgraph.datasets.bodies import Sample
-from meshgraph.datasets.smpl_labels import labelled_sample
+from meshgraph.datasets.recovery.bodies import Sample
+from meshgraph.datasets.recovery.smpl_labels import labelled_sample
 from meshgraph.graphs import Body
 from meshgraph.io.files import reading
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from meshgraph.datasets.bodies import Sample, joints_of
-from meshgraph.datasets.smpl_labels import smpl_vertices
+from meshgraph.datasets.recovery.bodies import Sample, joints_of
+from meshgraph.datasets.recovery.smpl_labels import smpl_vertices
 from meshgraph.geometry.crops import Crop
 from meshgraph.graphs import Body
 from meshgraph.io.images import read_image

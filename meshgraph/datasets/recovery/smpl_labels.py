@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from meshgraph.datasets.bodies import Sample, by_name, joints_of
+from meshgraph.datasets.recovery.bodies import Sample, by_name, joints_of
 from meshgraph.geometry.crops import Crop
 from meshgraph.graphs import Body, Skeleton
 

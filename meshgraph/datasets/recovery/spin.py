@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from meshgraph.datasets.bodies import Sample
-from meshgraph.datasets.smpl_labels import labelled_sample
+from meshgraph.datasets.recovery.bodies import Sample
+from meshgraph.datasets.recovery.smpl_labels import labelled_sample
 from meshgraph.graphs import Body
 from meshgraph.io.images import read_image
 from meshgraph.pickles import read_arrays

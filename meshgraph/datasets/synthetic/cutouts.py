@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from meshgraph.datasets.synthetic import SyntheticBodies
+from meshgraph.datasets.synthetic.renders import SyntheticBodies
 from meshgraph.geometry.raster import rasterize
 from meshgraph.graphs import Body
 from meshgraph.io.atomic import atomic_path

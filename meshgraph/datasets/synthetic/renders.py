@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from meshgraph.datasets import variation, views
-from meshgraph.datasets.bodies import LABELS, Sample, by_name, joints_of
 from meshgraph.datasets.clothing import Wardrobe
 from meshgraph.datasets.coco import read_coco
-from meshgraph.datasets.mocap import MocapPoses
-from meshgraph.datasets.recorded import generator
+from meshgraph.datasets.lifting import variation, views
+from meshgraph.datasets.lifting.mocap import MocapPoses
+from meshgraph.datasets.lifting.recorded import generator
+from meshgraph.datasets.recovery.bodies import LABELS, Sample, by_name, joints_of
 from meshgraph.geometry import vertex_normals
 from meshgraph.geometry.crops import Crop
 from meshgraph.geometry.raster import draw_mesh

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshgraph.models.backbone import Backbone
+from meshgraph.models.backbones.timm_backbone import Backbone
 
 _LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
 _NORM_BEFORE = {"attn.qkv": "norm1", "mlp.fc1": "norm2"}

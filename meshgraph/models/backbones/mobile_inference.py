@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from meshgraph.nn.chains import run_fused
-from meshgraph.nn.fusion import hook_tables
-from meshgraph.ops.custom import autocast_dtype, is_eager, needs_plain_ops
+from meshgraph.nn.fusion.convolutions import run_fused
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.modes import autocast_dtype, is_eager, needs_plain_ops
 
 # These blocks run their children in order.
 _BLOCKS = ("InvertedResidual", "DepthwiseSeparableConv")
@@ -27,7 +27,7 @@ def _flat(layers: Any) -> list[nn.Module]:
 def _block(block: Any, x: Tensor, before: Sequence[nn.Module] = ()) -> Tensor | None:
     if (
         type(block).__name__ not in _BLOCKS
-        or any(hook_tables(block))
+        or probes.has_hooks(block)
         or (before and block.has_skip)
     ):
         return None
@@ -38,7 +38,7 @@ def can_fuse(net: Any, x: Tensor) -> bool:
     """Whether :func:`mobile_maps` may stand in for ``net``."""
     if not (is_mobile(net) and x.is_cpu and is_eager()) or needs_plain_ops():
         return False
-    hooked = any(any(hook_tables(module)) for module in (net, *net.blocks))
+    hooked = any(probes.has_hooks(module) for module in (net, *net.blocks))
     return not (hooked or net.feature_hooks or net.grad_checkpointing or 0 in net._stage_out_idx)
 
 

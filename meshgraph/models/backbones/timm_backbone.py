@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from meshgraph.extras import naming_extras
-from meshgraph.models.mobile_inference import can_fuse, is_mobile, mobile_maps
+from meshgraph.models.backbones.mobile_inference import can_fuse, is_mobile, mobile_maps
+from meshgraph.ops.runtime import probes
 
 
 class Backbone(nn.Module):
@@ -95,7 +95,7 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode and not self.frozen)
         for module in self.modules():
-            if isinstance(module, _BatchNorm):
+            if probes.is_batch_norm(module):
                 module.eval()
         return self
 

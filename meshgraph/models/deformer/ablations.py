@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meshgraph.nn import BodySparseAttention
-from meshgraph.nn.fusion import project
+from meshgraph.nn.fusion.projection import project
 
 
 class FullSelfAttention(BodySparseAttention):

@@ -14,7 +14,7 @@ from meshgraph.models.deformer.ablations import (
     FullSelfAttention,
 )
 from meshgraph.nn import BodySparseAttention, DeformableMeshAttention
-from meshgraph.nn.fusion import project
+from meshgraph.nn.fusion.projection import project
 
 _SELF = {"sparse": BodySparseAttention, "full": FullSelfAttention}
 _CROSS = ("deformable", "bilinear", "full")

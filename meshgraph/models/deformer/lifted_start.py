@@ -19,7 +19,7 @@ from meshgraph.graphs import Skeleton
 from meshgraph.graphs.reposing import LANDMARKS, repose
 from meshgraph.models.deformer.decoder import MLP, centred
 from meshgraph.models.deformer.template import Template
-from meshgraph.models.lifter import Lifter
+from meshgraph.models.lifting.lifter import Lifter
 
 _SEEN, _FEWEST = 0.15, 4  # a peak's least height; the best limb joints count however low they are
 DEPTH_UNIT, _MOST_PULL = 0.2, 0.2  # of the crop

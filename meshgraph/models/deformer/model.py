@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from meshgraph.graphs import Body, Skeleton
-from meshgraph.models.backbone import Backbone
+from meshgraph.models.backbones.timm_backbone import Backbone
 from meshgraph.models.deformer.decoder import MLP, DecoderLayer
 from meshgraph.models.deformer.dense import CompactUpsampler, LinearUpsampler, ScaleEstimator
 from meshgraph.models.deformer.front_end import PoseFrontEnd
 from meshgraph.models.deformer.lifted_start import LiftedStart
 from meshgraph.models.deformer.pyramid import FeaturePyramid
 from meshgraph.models.deformer.template import Template, bake
-from meshgraph.models.lifter import Lifter
+from meshgraph.models.lifting.lifter import Lifter
 
 RESNET = {"name": "resnet50.a1_in1k", "levels": [1, 2, 3, 4]}
 _UPSAMPLERS = {"linear": LinearUpsampler, "compact": CompactUpsampler}

@@ -9,11 +9,11 @@ from torch_geometric.data import Data
 
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
-from meshgraph.models.mlp import ResidualMLP
-from meshgraph.models.pose_context import PoseContext
-from meshgraph.models.semgcn import SemGCN
-from meshgraph.models.sgat import SGATNet
-from meshgraph.ops.memory import accumulator_dtype
+from meshgraph.models.lifting.mlp import ResidualMLP
+from meshgraph.models.lifting.pose_context import PoseContext
+from meshgraph.models.lifting.semgcn import SemGCN
+from meshgraph.models.lifting.sgat import SGATNet
+from meshgraph.ops.runtime.memory import accumulator_dtype
 
 NETWORKS = {"sgat": SGATNet, "semgcn": SemGCN, "mlp": ResidualMLP}
 ENCODINGS = ("frame", "person", "robust")

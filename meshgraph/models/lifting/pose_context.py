@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
-from meshgraph.nn.fusion import project
+from meshgraph.nn.fusion.projection import project
 
 
 class _Block(nn.Module):

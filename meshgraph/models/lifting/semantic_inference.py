@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from meshgraph.models.semantic_unit import SemanticUnit
+from meshgraph.models.lifting.semantic_unit import SemanticUnit
 from meshgraph.nn import SemanticGraphConv
-from meshgraph.nn.fusion import hook_tables, message_hook_tables, needs_messages
-from meshgraph.nn.normalization import norm_tensors, rectifier_slope
+from meshgraph.nn.fusion.bypass import needs_messages
+from meshgraph.nn.fusion.normalization import norm_tensors, rectifier_slope
 from meshgraph.ops import AttentionPattern
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import autocast_dtype, is_eager, needs_grad, needs_plain_ops
-from meshgraph.ops.memory import dense_rows
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.memory import dense_rows
+from meshgraph.ops.runtime.modes import autocast_dtype, is_eager, needs_grad, needs_plain_ops
 from meshgraph.ops.semantic_program import Step
 
 _MAX_NODES = 256  # larger graphs outgrow the cache, and are better shared out layer by layer
@@ -78,8 +79,7 @@ class _Plan:
         self.modules = list(net.modules())[1:]  # holding the network itself would keep it alive
         convs = [m for m in self.modules if isinstance(m, SemanticGraphConv)]
         self.norms = [m for m in self.modules if isinstance(m, nn.BatchNorm1d)]
-        self.hooks = [table for m in self.modules for table in hook_tables(m)]
-        self.hooks += [table for conv in convs for table in message_hook_tables(conv)]
+        self.convs = convs
         self.children = [m._modules for m in (net, *self.modules)]
         self.seen_children = [dict(children) for children in self.children]
         tables: list[Any] = [table for m in self.modules for table in (m._parameters, m._buffers)]
@@ -97,12 +97,15 @@ class _Plan:
                 self.program = load_kernels("cpu", "semantic_program").Program(steps, pattern)
         self.seen_state = self.state()
 
+    def hooked(self) -> bool:
+        return any(map(probes.has_hooks, self.modules)) or any(map(needs_messages, self.convs))
+
     def tensors(self) -> Any:
         return map(dict.get, self.tables, self.names)
 
     def state(self) -> Any:
         try:
-            return [*map(Tensor.data_ptr, self.tensors()), *map(_eps, self.norms), any(self.hooks)]
+            return [*map(Tensor.data_ptr, self.tensors()), *map(_eps, self.norms), self.hooked()]
         except (TypeError, ValueError, RuntimeError):  # a tensor is gone, or has no memory yet
             return None
 
@@ -124,7 +127,7 @@ def infer(net: nn.Module, x: Tensor, steps: Callable[[], list[Step | None]]) -> 
         if needs_grad([x, *net.parameters()]):
             return None
         plan = _plans[net] = _Plan(net, steps())
-    if plan.program is None or any(plan.hooks) or any(map(_is_training, plan.modules)):
+    if plan.program is None or plan.hooked() or any(map(_is_training, plan.modules)):
         return None
     if x.shape[-2:] != plan.shape or not x.numel() or needs_grad([x]) or needs_grad(plan.tensors()):
         return None

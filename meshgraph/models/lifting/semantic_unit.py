@@ -5,8 +5,8 @@ from torch_geometric.data import Data
 
 from meshgraph.graphs import Skeleton
 from meshgraph.nn import SemanticGraphConv
-from meshgraph.nn.edges import Graph
-from meshgraph.nn.normalization import normalize_and_activate
+from meshgraph.nn.fusion.normalization import normalize_and_activate
+from meshgraph.nn.message_passing.edges import Graph
 
 type Topology = Skeleton | str | Data | Tensor
 

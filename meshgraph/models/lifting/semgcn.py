@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from meshgraph.geometry.kinematics import parents_first
 from meshgraph.graphs import Skeleton
-from meshgraph.models.semantic_unit import SemanticUnit, Topology, resolve_topology
+from meshgraph.models.lifting.semantic_unit import SemanticUnit, Topology, resolve_topology
 from meshgraph.nn import SemanticGraphConv
-from meshgraph.nn.edges import Graph
+from meshgraph.nn.message_passing.edges import Graph
 
 _H36M_PAIRS = (2, 3, 5, 6, 1, 4, 0, 7, 8, 9, 14, 15, 11, 12, 10, 13)
 _MAX_DENSE_KEYS = 128

@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from meshgraph.models.semantic_inference import conv_step, infer, unit_step
-from meshgraph.models.semantic_unit import SemanticUnit, Topology, resolve_topology
+from meshgraph.models.lifting.semantic_inference import conv_step, infer, unit_step
+from meshgraph.models.lifting.semantic_unit import SemanticUnit, Topology, resolve_topology
 from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
-from meshgraph.nn.edges import Graph
+from meshgraph.nn.message_passing.edges import Graph
 from meshgraph.ops.semantic_program import Step
 
 

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.typing import OptTensor
 
-from meshgraph.nn.attention_messages import propagate_attention, weighted_message
-from meshgraph.nn.edges import Graph, read_edges, with_weights
-from meshgraph.nn.fusion import needs_messages, project
+from meshgraph.nn.fusion.bypass import needs_messages
+from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.message_passing.attention_messages import propagate_attention, weighted_message
+from meshgraph.nn.message_passing.edges import Graph, read_edges, with_weights
 from meshgraph.ops import sparse_attention
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from meshgraph.nn.edges import Graph
-from meshgraph.nn.semantic_graph_conv import SemanticGraphConv
+from meshgraph.nn.conv.semantic_graph_conv import SemanticGraphConv
+from meshgraph.nn.message_passing.edges import Graph
 
 
 class SemanticGraphAttention(MessagePassing):

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import coalesce
 
-from meshgraph.nn.edges import Graph, read_edges
-from meshgraph.nn.fusion import needs_messages
-from meshgraph.ops.edge_lookup import edge_positions, is_whole_copies
-from meshgraph.ops.memory import accumulator_dtype
+from meshgraph.nn.fusion.bypass import needs_messages
+from meshgraph.nn.message_passing.edges import Graph, read_edges
 from meshgraph.ops.pattern import check_edge_range
-from meshgraph.ops.plain.softmax import edge_softmax
+from meshgraph.ops.pattern.softmax import edge_softmax
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.memory import accumulator_dtype
 from meshgraph.ops.semantic import semantic_conv
+from meshgraph.ops.semantic.edge_lookup import edge_positions, is_whole_copies
 
 
 class SemanticGraphConv(MessagePassing):
@@ -197,7 +198,7 @@ class SemanticGraphConv(MessagePassing):
         return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), own, other)
 
     def explain_message(self, inputs: Tensor) -> Tensor:
-        mask = self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+        mask = probes.explainer_mask(self)
         return inputs * nn.functional.pad(
             mask, (0, inputs.shape[-2] - len(mask)), value=1
         ).unsqueeze(1)

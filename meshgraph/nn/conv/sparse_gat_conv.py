@@ -7,11 +7,12 @@ from torch import Tensor
 from torch_geometric.nn import GATConv, Linear, MessagePassing
 from torch_geometric.typing import OptTensor, Size
 
-from meshgraph.nn.edges import Graph
-from meshgraph.nn.fusion import is_stock, project
-from meshgraph.nn.gat_steps import finish, needs_parent, prepare_edges, run_parent
+from meshgraph.nn.fusion.bypass import may_bypass
+from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.message_passing.edges import Graph
+from meshgraph.nn.message_passing.gat_steps import finish, needs_parent, prepare_edges, run_parent
 from meshgraph.ops.attention import attend
-from meshgraph.ops.scores import GAT
+from meshgraph.ops.attention.scores import GAT
 
 
 class SparseGATConv(GATConv):
@@ -40,7 +41,7 @@ class SparseGATConv(GATConv):
 
     def _edge_bias(self, edge_attr: Tensor) -> Tensor:
         heads = (self.heads, self.out_channels)
-        if is_stock(self.lin_edge, Linear):  # a . (W e) = (W^T a) . e needs no edges x channels
+        if may_bypass(self.lin_edge, Linear):  # a . (W e) = (W^T a) . e needs no edges x channels
             return edge_attr @ torch.einsum(
                 "hc,hcd->dh", self.att_edge[0], self.lin_edge.weight.unflatten(0, heads)
             )

@@ -6,11 +6,11 @@ from torch import Tensor
 from torch_geometric.nn import GATv2Conv, MessagePassing
 from torch_geometric.typing import OptTensor
 
-from meshgraph.nn.edges import Graph
-from meshgraph.nn.fusion import project
-from meshgraph.nn.gat_steps import finish, needs_parent, prepare_edges, run_parent
+from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.message_passing.edges import Graph
+from meshgraph.nn.message_passing.gat_steps import finish, needs_parent, prepare_edges, run_parent
 from meshgraph.ops.attention import attend
-from meshgraph.ops.scores import GAT_V2
+from meshgraph.ops.attention.scores import GAT_V2
 
 
 class SparseGATv2Conv(GATv2Conv):

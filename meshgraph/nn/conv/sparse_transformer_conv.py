@@ -7,13 +7,14 @@ from torch import Tensor
 from torch_geometric.nn import Linear, MessagePassing, TransformerConv
 from torch_geometric.typing import OptTensor
 
-from meshgraph.nn.attention_messages import propagate_attention, weighted_message
-from meshgraph.nn.edges import Graph, read_edges, with_weights
-from meshgraph.nn.fusion import is_stock, needs_messages, project
+from meshgraph.nn.fusion.bypass import may_bypass, needs_messages
+from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.message_passing.attention_messages import propagate_attention, weighted_message
+from meshgraph.nn.message_passing.edges import Graph, read_edges, with_weights
 from meshgraph.ops import sparse_attention
-from meshgraph.ops.custom import is_eager, needs_plain_ops
 from meshgraph.ops.linear import linear
 from meshgraph.ops.pattern import find_pattern
+from meshgraph.ops.runtime.modes import is_untraced
 
 
 def _per_head(x: Tensor, matrix: Tensor) -> Tensor:
@@ -103,7 +104,7 @@ class SparseTransformerConv(TransformerConv):
             raise ValueError(
                 f"edge_attr must have shape [..., {edges.shape[1]}, D], got {list(edge_attr.shape)}"
             )
-        if is_eager() and not needs_plain_ops():  # report a bad index before anything gathers by it
+        if is_untraced():  # report a bad index before anything gathers by it
             find_pattern(edges, key.shape[-3], num_targets)
         target, observed = edges[1], needs_messages(self)
         features, basis = self._edge_terms(edge_attr, observed)
@@ -131,7 +132,7 @@ class SparseTransformerConv(TransformerConv):
         if edge_attr is None or self.lin_edge is None:  # without edge_dim, PyG adds them as given
             return None if edge_attr is None else edge_attr.unsqueeze(-2), None
         narrow = edge_attr.shape[-1] == self.edge_dim and self.edge_dim < self.out_channels
-        if narrow and not observed and is_stock(self.lin_edge, Linear):
+        if narrow and not observed and may_bypass(self.lin_edge, Linear):
             return edge_attr.unsqueeze(-2), torch.block_diag(
                 *self.lin_edge.weight.chunk(self.heads)
             )

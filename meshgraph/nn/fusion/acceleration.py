@@ -1,23 +1,31 @@
 """Swaps PyG's attention layers for their fused namesakes."""
 
 import copy
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
 
-from meshgraph.nn.fusion import has_edge_hooks, needs_messages
-from meshgraph.nn.sparse_gat_conv import SparseGATConv
-from meshgraph.nn.sparse_gatv2_conv import SparseGATv2Conv
-from meshgraph.nn.sparse_transformer_conv import SparseTransformerConv
+from meshgraph.nn.conv.sparse_gat_conv import SparseGATConv
+from meshgraph.nn.conv.sparse_gatv2_conv import SparseGATv2Conv
+from meshgraph.nn.conv.sparse_transformer_conv import SparseTransformerConv
+from meshgraph.nn.fusion.bypass import needs_messages
+from meshgraph.ops.runtime import probes
 
 _FUSED = {
     TransformerConv: SparseTransformerConv,
     GATConv: SparseGATConv,
     GATv2Conv: SparseGATv2Conv,
 }
-_INSPECTED = ("inspector", "_user_args", "_fused_user_args", "_edge_user_args")
+
+
+@runtime_checkable
+class FusesInference(Protocol):
+    """A network that has kernels for its inference as a whole, and uses them only on request."""
+
+    def fuse_inference(self) -> bool:
+        """Switches to those kernels, in place. Says whether this network has any."""
 
 
 def _fuse(layer: Any) -> None:
@@ -25,14 +33,9 @@ def _fuse(layer: Any) -> None:
     explain, layer.explain = layer.explain, None
     fresh = _FUSED[type(layer)](1, 1)
     layer.__class__ = type(fresh)
-    for name in _INSPECTED:  # what PyG read from the old class's message functions
-        setattr(layer, name, getattr(fresh, name))
+    probes.copy_message_signatures(fresh, layer)
     vars(layer).pop("propagate", None)
     layer.explain = explain
-
-
-def _makes_messages(layer: Any) -> bool:
-    return needs_messages(layer) or has_edge_hooks(layer)
 
 
 def _report(fused: list[str], unfused: list[str], left: list[str]) -> None:
@@ -71,9 +74,11 @@ def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
             label = f"{name or 'the model'} ({type(layer).__name__})"
             if type(layer) in _FUSED and "forward" not in vars(layer):
                 _fuse(layer)
-                (unfused if _makes_messages(layer) else fused).append(label)
+                (unfused if needs_messages(layer) else fused).append(label)
             elif isinstance(layer, tuple(_FUSED)) and type(layer) not in _FUSED.values():
                 left.append(label)
+            elif isinstance(layer, FusesInference) and layer.fuse_inference():
+                fused.append(label)
     if verbose:
         _report(fused, unfused, left)
     return result

@@ -1,60 +1,38 @@
-"""Tells when a fused op may stand in for modules or for ``propagate`` without anyone noticing."""
+"""Decides whether a fused op may stand in for a module without anyone noticing."""
 
-from typing import Any
-
-from torch import Tensor, nn
-from torch.nn.modules import module as global_hooks
-from torch_geometric.nn import Linear, MessagePassing
+from torch import nn
+from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import SumAggregation
 
-from meshgraph.ops.linear import linear
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.custom_op import PLAIN_TENSOR_TYPES
+from meshgraph.ops.runtime.modes import needs_plain_ops
 
 
-def hook_tables(module: nn.Module) -> tuple[dict[int, Any], ...]:
-    """The dictionaries of hooks that see calls to ``module``."""
-    return (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        module._backward_pre_hooks,
-        global_hooks._global_forward_hooks,
-        global_hooks._global_forward_pre_hooks,
-    )
+def may_bypass(module: nn.Module, kind: type) -> bool:
+    """Whether calling ``module`` would do what ``kind.forward`` does, and nothing else.
 
-
-def message_hook_tables(layer: MessagePassing) -> tuple[dict[int, Any], ...]:
-    """The dictionaries of hooks that see inside ``layer.propagate``."""
-    return (
-        layer._propagate_forward_pre_hooks,
-        layer._propagate_forward_hooks,
-        layer._message_forward_pre_hooks,
-        layer._message_forward_hooks,
-        layer._aggregate_forward_pre_hooks,
-        layer._aggregate_forward_hooks,
-    )
-
-
-def is_stock(module: nn.Module, kind: type) -> bool:
-    """Whether ``module`` is exactly a ``kind``, with no hooks. Lazy modules have one."""
-    return type(module) is kind and not any(hook_tables(module))
+    A parametrization changes a module's class, so it counts as another kind. Children are not
+    looked at: ask about each one that is to be bypassed too.
+    """
+    if type(module) is not kind or "forward" in module.__dict__:
+        return False
+    if probes.has_hooks(module) or needs_plain_ops():
+        return False
+    for tensors in (probes.own_parameters(module), probes.own_buffers(module)):
+        for tensor in tensors.values():
+            if tensor is not None and type(tensor) not in PLAIN_TENSOR_TYPES:
+                return False
+    return not (isinstance(module, MessagePassing) and needs_messages(module))
 
 
 def needs_messages(layer: MessagePassing) -> bool:
-    """Whether an explainer, a hook or another aggregation has to see each edge's message."""
+    """Whether an explainer, a hook or another aggregation has to see each edge's message.
+
+    This is the part of :func:`may_bypass` that a layer asks about its own ``propagate``.
+    """
     return (
-        bool(layer._explain)
-        or any(message_hook_tables(layer))
-        or type(layer._modules.get("aggr_module")) is not SumAggregation
+        bool(layer.explain)
+        or probes.has_message_hooks(layer)
+        or type(probes.own_children(layer).get("aggr_module")) is not SumAggregation
     )
-
-
-def has_edge_hooks(layer: MessagePassing) -> bool:
-    """Whether a hook sees ``layer.edge_update``, where PyG's GAT layers score their edges."""
-    return bool(layer._edge_update_forward_pre_hooks or layer._edge_update_forward_hooks)
-
-
-def project(module: Any, x: Tensor) -> Tensor:
-    """``module(x)``, through the faster product unless the module is lazy, hooked or replaced."""
-    if is_stock(module, Linear):
-        return linear(x, module.weight, module.bias)
-    return module(x)

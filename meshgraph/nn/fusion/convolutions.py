@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from meshgraph.nn.fusion import hook_tables
 from meshgraph.ops.convolution import Convolution, convolution_chain, serves
+from meshgraph.ops.runtime import probes
 
 _CLAMPS = {nn.ReLU: (0.0, math.inf), nn.ReLU6: (0.0, 6.0)}
 
@@ -33,7 +33,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
     steps: list[Any] = []
     for layer in layers:
         kind = type(layer)
-        if layer._forward_hooks or layer._forward_pre_hooks:
+        if probes.has_hooks(layer):
             return None
         if kind is nn.Identity:
             continue
@@ -65,7 +65,7 @@ def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
 
 def run_fused(x: Tensor, layers: Sequence[nn.Module], plus: Tensor | None = None) -> Tensor | None:
     """The layers in turn, and ``plus`` added; or ``None`` if they have to run themselves."""
-    steps = _steps(layers) if serves(x) and not any(hook_tables(layers[0])) else None
+    steps = _steps(layers) if serves(x) and not probes.has_hooks(layers[0]) else None
     return convolution_chain(x, steps, plus) if steps else None
 
 

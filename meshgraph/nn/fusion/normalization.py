@@ -5,22 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from meshgraph.nn.fusion import is_stock
-from meshgraph.ops.custom import is_eager, needs_plain_ops
+from meshgraph.nn.fusion.bypass import may_bypass
 from meshgraph.ops.normalization import norm_prelu
+from meshgraph.ops.runtime.modes import is_eager, needs_plain_ops
 
 
 def rectifier_slope(activation: nn.Module, like: Tensor) -> Tensor | None:
     """The slope ``[1]`` below zero, if ``activation`` is a ReLU or a PReLU with one slope."""
-    if is_stock(activation, nn.ReLU):
+    if may_bypass(activation, nn.ReLU):
         return like.new_zeros(1)
-    slope: Any = activation.weight if is_stock(activation, nn.PReLU) else None
+    slope: Any = activation.weight if may_bypass(activation, nn.PReLU) else None
     return slope if slope is not None and slope.shape == (1,) and _matches(slope, like) else None
 
 
 def norm_tensors(norm: Any, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
     """The mean, variance, weight and bias of a stock ``BatchNorm1d`` as wide as ``like``."""
-    if not is_stock(norm, nn.BatchNorm1d):
+    if not may_bypass(norm, nn.BatchNorm1d):
         return None
     tensors = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
     fits = all(t is not None and t.shape == like.shape[-1:] and _matches(t, like) for t in tensors)

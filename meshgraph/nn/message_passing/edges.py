@@ -9,8 +9,9 @@ from torch_geometric import EdgeIndex
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import SparseTensor
 
-from meshgraph.ops.custom import is_captured, is_eager, needs_plain_ops
 from meshgraph.ops.pattern import AttentionPattern, check_edge_index, own_edges, trusted_version
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.modes import is_captured, is_eager, is_untraced
 
 type Graph = Any
 """An ``edge_index``, ``EdgeIndex`` or ``AttentionPattern``, or a transposed adjacency matrix as a
@@ -32,7 +33,7 @@ def _stable(graph: Graph, edge_index: Tensor, version: int | None = None) -> Ten
 
     With the ``version`` of a dense tensor, that decides, and the device is not waited for.
     """
-    if not is_eager() or needs_plain_ops() or is_captured(edge_index):
+    if not is_untraced() or is_captured(edge_index):
         return edge_index
     previous, seen = _converted.get(graph, (None, None))
     if (
@@ -52,7 +53,8 @@ def _matrix_edges(matrix: Any) -> tuple[Tensor, Tensor, Tensor | None]:
     if isinstance(matrix, SparseTensor):
         return matrix.coo()
     if matrix.layout == torch.sparse_coo:
-        return *matrix._indices(), matrix.values() if matrix.is_coalesced() else matrix._values()
+        (rows, columns), values = probes.uncoalesced_entries(matrix)
+        return rows, columns, matrix.values() if matrix.is_coalesced() else values
     if matrix.layout == torch.sparse_csr:
         return ptr2index(matrix.crow_indices()), matrix.col_indices(), matrix.values()
     if matrix.layout == torch.sparse_csc:
@@ -76,7 +78,7 @@ def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target
         return Edges(_stable(graph, torch.stack([sources.long(), targets.long()])), values)
     if isinstance(graph, AttentionPattern):
         pattern = graph.to(device)
-        if flow != "source_to_target" and is_eager() and not needs_plain_ops():
+        if flow != "source_to_target" and is_untraced():
             return Edges(own_edges(pattern.transposed))
         edge_index = own_edges(pattern)
     else:

@@ -8,11 +8,13 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import add_self_loops
 
-from meshgraph.nn.edges import Graph, read_edges
-from meshgraph.nn.fusion import has_edge_hooks, needs_messages, project
+from meshgraph.nn.fusion.bypass import needs_messages
+from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.message_passing.edges import Graph, read_edges
 from meshgraph.ops import AttentionPattern
-from meshgraph.ops.custom import is_eager, needs_plain_ops
 from meshgraph.ops.pattern import find_pattern, own_edges
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.modes import is_untraced, needs_plain_ops
 
 
 def is_matrix(graph: Graph) -> bool:
@@ -23,8 +25,7 @@ def is_matrix(graph: Graph) -> bool:
 
 def needs_parent(layer: Any, graph: Graph, return_weights: bool | None) -> bool:
     """Whether something has to see each edge, or the weights go into a sparse matrix."""
-    observed = has_edge_hooks(layer) or needs_messages(layer)
-    return observed or bool(return_weights and is_matrix(graph))
+    return needs_messages(layer) or bool(return_weights and is_matrix(graph))
 
 
 def run_parent(
@@ -78,7 +79,7 @@ def prepare_edges(
     if not layer.add_self_loops:
         return edges, edge_attr
     kept: OptTensor
-    if is_eager() and not needs_plain_ops() and not edges.is_meta:
+    if is_untraced() and not edges.is_meta:
         pattern, kept = find_pattern(edges, values.shape[-3], num_targets).with_self_loops(loops)
         looped = own_edges(pattern)
     else:
@@ -107,7 +108,7 @@ def finish(layer: Any, result: Any, x_target: OptTensor, edges: Tensor) -> Any:
         bias = layer.bias.view(out.shape[-2:]) if layer.concat else layer.bias
         out = (
             out.add_(bias)
-            if bias.dtype == out.dtype and out._base is None and not needs_plain_ops()
+            if bias.dtype == out.dtype and not probes.is_view(out) and not needs_plain_ops()
             else out + bias
         )
     out = out.flatten(-2) if layer.concat else out

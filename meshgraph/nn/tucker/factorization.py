@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import nn
 
-from meshgraph.nn.fusion import is_stock
-from meshgraph.nn.tucker_conv import TuckerConv2d
-from meshgraph.nn.vbmf import vbmf_rank
+from meshgraph.nn.fusion.bypass import may_bypass
+from meshgraph.nn.tucker.tucker_conv import TuckerConv2d
+from meshgraph.nn.tucker.vbmf import vbmf_rank
 
 type Rank = str | float | tuple[int, int]
 _COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
@@ -17,7 +17,7 @@ _COLOURS = 4  # so few input channels are a picture's, and none of them can be s
 
 def can_factorize(module: Any) -> bool:
     """Whether ``module`` is a plain, ungrouped ``Conv2d``. A subclass may do anything."""
-    return is_stock(module, nn.Conv2d) and module.groups == 1
+    return may_bypass(module, nn.Conv2d) and module.groups == 1
 
 
 def _is_cheaper(conv: nn.Conv2d, ranks: tuple[int, int]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from meshgraph.nn.tucker_conv import TuckerConv2d
+from meshgraph.nn.tucker.tucker_conv import TuckerConv2d
 
 _SECONDS = 0.03  # for each timing
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from meshgraph.nn.chains import run_layers
+from meshgraph.nn.fusion.convolutions import run_layers
 
 type Pair = int | tuple[int, int]
 _ROUNDS, _TOLERANCE = 20, 1e-4

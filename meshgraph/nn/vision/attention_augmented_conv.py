@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshgraph.nn.chains import run_layers
+from meshgraph.nn.fusion.convolutions import run_layers
 
 
 class AttentionAugmentedConv2d(nn.Module):

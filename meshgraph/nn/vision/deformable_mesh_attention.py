@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
-from meshgraph.nn.fusion import project
+from meshgraph.nn.fusion.projection import project
 from meshgraph.ops import deformable_attention
-from meshgraph.ops.memory import accumulator_dtype
+from meshgraph.ops.runtime.memory import accumulator_dtype
 
 
 class DeformableMeshAttention(nn.Module):

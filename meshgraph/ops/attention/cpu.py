@@ -16,9 +16,11 @@ import torch
 from numba import types
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array, block_shape, full, prefetch, reblock
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.vector import (
+from meshgraph.ops.attention.scores import DOT, GAT, GAT_V2
+from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.runtime.cpu.array import Array, block_shape, full, prefetch, reblock
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.vector import (
     REGISTER_BITS,
     REGISTER_COUNT,
     exp,
@@ -26,9 +28,7 @@ from meshgraph.ops.cpu.vector import (
     weigh,
     where_above,
 )
-from meshgraph.ops.memory import accumulator_dtype
-from meshgraph.ops.pattern import AttentionPattern
-from meshgraph.ops.scores import DOT, GAT, GAT_V2
+from meshgraph.ops.runtime.memory import accumulator_dtype
 
 type Index = Any
 type Nodes = Any  # [B, N, H, C]; an item is a group of heads

@@ -6,15 +6,19 @@ from typing import Any, Literal, NamedTuple, overload
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import FLOAT_DTYPES, choose_backend
-from meshgraph.ops.block_attention import block_attention
-from meshgraph.ops.custom import autocast_dtype, is_eager, needs_grad, needs_plain_ops
+from meshgraph.ops.attention import plain
+from meshgraph.ops.attention.gradient import edge_attention
+from meshgraph.ops.attention.scores import DOT, GAT
+from meshgraph.ops.block_attention.gradient import block_attention
 from meshgraph.ops.dropout import keep_mask
-from meshgraph.ops.edge_attention import edge_attention
-from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern, check_edge_index, find_pattern, own_edges
-from meshgraph.ops.plain import attention as plain
-from meshgraph.ops.scores import DOT, GAT
+from meshgraph.ops.runtime.backends import FLOAT_DTYPES, choose_backend
+from meshgraph.ops.runtime.memory import accumulator_dtype
+from meshgraph.ops.runtime.modes import (
+    autocast_dtype,
+    is_untraced,
+    needs_grad,
+)
 
 _BACKENDS = ("torch", "cpu", "triton", "block")
 
@@ -52,7 +56,7 @@ def _edges(pattern: AttentionPattern | Tensor, q: Tensor, k: Tensor) -> Tensor:
     if pattern.device != q.device:
         raise ValueError(f"edge_index is on {pattern.device}, but q is on {q.device}")
     edge_index = pattern.as_tensor() if hasattr(pattern, "as_tensor") else pattern  # an EdgeIndex
-    if is_eager() and not needs_plain_ops():
+    if is_untraced():
         return own_edges(find_pattern(edge_index, k.shape[-3], q.shape[-3]))
     return edge_index
 
@@ -187,7 +191,7 @@ def attend(
     vectors: Tensor | None = None,
     features: Tensor | None = None,
 ) -> Any:
-    """:func:`sparse_attention` with any of :mod:`meshgraph.ops.scores`.
+    """:func:`sparse_attention` with any of :mod:`meshgraph.ops.attention.scores`.
 
     Args:
         vectors: ``[2, H, C]`` for ``GAT``, and ``[1, H, C]`` for ``GAT_V2``. Both need ``k is v``.
@@ -198,7 +202,9 @@ def attend(
         q, k, v = q.to(low), k.to(low), v.to(low)
     _check_features(q, k, v)
     edge_index = _edges(pattern, q, k)
-    backend = choose_backend(backend, _BACKENDS if score == DOT else _BACKENDS[:3], q)
+    backend = choose_backend(
+        backend, _BACKENDS if score == DOT else _BACKENDS[:3], q, channels=q.shape[-1]
+    )
     *batch, _, heads, channels = q.shape
     if k.shape != v.shape or k.shape[:-3] != q.shape[:-3]:
         batch = list(_batch_shape(q, k, v))

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import CustomOp, differentiable_gradients
-from meshgraph.ops.memory import accumulator_dtype, all_dense, allocate
+from meshgraph.ops.attention import plain
+from meshgraph.ops.attention.scores import DOT, GAT
 from meshgraph.ops.pattern import find_pattern
-from meshgraph.ops.plain import attention as plain
-from meshgraph.ops.scores import DOT, GAT
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.gradients import differentiable_gradients
+from meshgraph.ops.runtime.memory import accumulator_dtype, all_dense, allocate
+from meshgraph.ops.runtime.positional_op import CustomOp
 
 
 def _results(

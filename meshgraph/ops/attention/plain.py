@@ -3,9 +3,9 @@
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from meshgraph.ops.memory import accumulator_dtype
-from meshgraph.ops.plain.softmax import edge_softmax
-from meshgraph.ops.scores import DOT, GAT
+from meshgraph.ops.attention.scores import DOT, GAT
+from meshgraph.ops.pattern.softmax import edge_softmax
+from meshgraph.ops.runtime.memory import accumulator_dtype
 
 
 def sparse_attention(

@@ -9,12 +9,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.adjacency import Adjacency
-from meshgraph.ops.gpu import edge_kernels as kernels
-from meshgraph.ops.gpu.access import view
-from meshgraph.ops.gpu.edge_lanes import Rows, Tile
-from meshgraph.ops.gpu.launch import lanes_for, launch
+from meshgraph.ops.attention import triton_kernels as kernels
+from meshgraph.ops.attention.triton_lanes import Rows, Tile
 from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.pattern.adjacency import Adjacency
+from meshgraph.ops.runtime.gpu.access import view
+from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
 _PER_THREAD = 16  # of a tile's values
 _PER_THREAD_UNALIGNED = 4  # each value then has a load and an address of its own

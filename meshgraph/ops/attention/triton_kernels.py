@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from meshgraph.ops import scores
-from meshgraph.ops.gpu.access import LOWEST, dropout
-from meshgraph.ops.gpu.edge_lanes import (
+from meshgraph.ops.attention import scores
+from meshgraph.ops.attention.triton_lanes import (
     Rows,
     assign,
     for_heads,
@@ -24,6 +23,7 @@ from meshgraph.ops.gpu.edge_lanes import (
     store_scalars,
     where_used,
 )
+from meshgraph.ops.runtime.gpu.access import LOWEST, dropout
 
 _DOT = tl.constexpr(scores.DOT)
 _GAT = tl.constexpr(scores.GAT)

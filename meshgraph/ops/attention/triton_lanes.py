@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.adjacency import HUB_DEGREE
-from meshgraph.ops.gpu import access
+from meshgraph.ops.pattern.adjacency import HUB_DEGREE
+from meshgraph.ops.runtime.gpu import access
 
 _HUB_DEGREE = tl.constexpr(HUB_DEGREE)
 
@@ -35,7 +35,7 @@ class Tile:
 
 
 class Rows(NamedTuple):
-    """An :class:`~meshgraph.ops.adjacency.Adjacency`, and the batch that it is walked for."""
+    """An ``Adjacency``, and the batch that it is walked for."""
 
     ptr: Tensor
     neighbour: Tensor

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import CustomOp, differentiable_gradients
-from meshgraph.ops.memory import all_dense
+from meshgraph.ops.attention import plain
 from meshgraph.ops.pattern import find_pattern
-from meshgraph.ops.plain import attention as plain
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.gradients import differentiable_gradients
+from meshgraph.ops.runtime.memory import all_dense
+from meshgraph.ops.runtime.positional_op import CustomOp
 
 
 def _results(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -31,7 +32,7 @@ def _forward(
     keep_scale: float,
 ) -> tuple[Tensor, Tensor]:
     pattern, results = find_pattern(edge_index, k.shape[-3], q.shape[-3]), _results(q)
-    load_kernels("block", "block_attention").forward(
+    load_kernels("triton", "block_attention").forward(
         all_dense(q, k, v, bias, keep, *results), pattern, scale, keep_scale
     )
     return results
@@ -52,7 +53,7 @@ def _run_backward(
         _gradients(q, k, v, edge_index, bias),
     )
     tensors = all_dense(q, k, v, bias, keep, out, statistics, grad_out)
-    load_kernels("block", "block_attention").backward(
+    load_kernels("triton", "block_attention").backward(
         tensors[:-1], tensors[-1], grads, pattern, scale, keep_scale
     )
     return grads

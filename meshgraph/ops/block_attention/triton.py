@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.backends import is_interpreted
-from meshgraph.ops.blocks import BLOCK, Blocks
-from meshgraph.ops.gpu.access import LOWEST, address, dropout, load, store, view
-from meshgraph.ops.gpu.launch import launch
 from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.pattern.blocks import BLOCK, Blocks
+from meshgraph.ops.runtime.backends import is_interpreted
+from meshgraph.ops.runtime.gpu.access import LOWEST, address, dropout, load, store, view
+from meshgraph.ops.runtime.gpu.launch import launch
 
 _BLOCK = tl.constexpr(BLOCK)
 _INTERPRETED = tl.constexpr(is_interpreted())

@@ -17,13 +17,13 @@ from numba import types
 from torch import Tensor
 
 from meshgraph.ops.convolution import MAX_DILATION, Convolution
-from meshgraph.ops.cpu import matmul
-from meshgraph.ops.cpu.array import Array, clipped_to, reblock, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.matmul import LANES, WIDTH, multiply
-from meshgraph.ops.cpu.record import Record
-from meshgraph.ops.cpu.vector import evens, where_above
-from meshgraph.ops.memory import allocate
+from meshgraph.ops.linear import cpu as matmul
+from meshgraph.ops.linear.cpu import LANES, WIDTH, multiply
+from meshgraph.ops.runtime.cpu.array import Array, clipped_to, reblock, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.record import Record
+from meshgraph.ops.runtime.cpu.vector import evens, where_above
+from meshgraph.ops.runtime.memory import allocate
 
 type Steps = Any
 type Matrix = Any

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import autocast_dtype, is_eager, needs_grad, needs_plain_ops
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.modes import autocast_dtype, is_eager, needs_grad, needs_plain_ops
 
 MAX_DILATION = 16
 

@@ -15,11 +15,11 @@ import torch
 from numba import types
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array, full, prefetch, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.record import Record
-from meshgraph.ops.cpu.vector import totals
-from meshgraph.ops.memory import accumulator_dtype, allocate
+from meshgraph.ops.runtime.cpu.array import Array, full, prefetch, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.record import Record
+from meshgraph.ops.runtime.cpu.vector import totals
+from meshgraph.ops.runtime.memory import accumulator_dtype, allocate
 
 type Levels = Any  # a table with a map, its gradient, height, width and place in the scratch
 type Locations = Any  # [B, Q, H, L, K, 2]

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import FLOAT_DTYPES, choose_backend, load_kernels
-from meshgraph.ops.custom import CustomOp, autocast_dtype, differentiable_gradients
-from meshgraph.ops.memory import accumulator_dtype, all_dense, allocate
-from meshgraph.ops.plain import deformable as plain
+from meshgraph.ops.deformable import plain
+from meshgraph.ops.runtime.backends import FLOAT_DTYPES, choose_backend, load_kernels
+from meshgraph.ops.runtime.gradients import differentiable_gradients
+from meshgraph.ops.runtime.memory import accumulator_dtype, all_dense, allocate
+from meshgraph.ops.runtime.modes import autocast_dtype
+from meshgraph.ops.runtime.positional_op import CustomOp
 
 _BACKENDS = ("torch", "cpu", "triton")
 
@@ -134,7 +136,10 @@ def deformable_attention(
     if maps and (low := autocast_dtype(maps[0])):
         maps = [image.to(low) if image.is_floating_point() else image for image in maps]
     _check(maps, locations, weights)
-    backend, real = choose_backend(backend, _BACKENDS, maps[0]), accumulator_dtype(maps[0].dtype)
+    backend, real = (
+        choose_backend(backend, _BACKENDS, maps[0], channels=maps[0].shape[-1]),
+        accumulator_dtype(maps[0].dtype),
+    )
     locations, weights = locations.to(real), weights.to(real)
     if backend == "torch":
         return plain.deformable_attention(maps, locations, weights)

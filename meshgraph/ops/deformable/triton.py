@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.gpu.access import load, store, view
-from meshgraph.ops.gpu.deformable_maps import differentiate_maps, pixel_before
-from meshgraph.ops.gpu.launch import lanes_for, launch
+from meshgraph.ops.deformable.triton_maps import differentiate_maps, pixel_before
+from meshgraph.ops.runtime.gpu.access import load, store, view
+from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
 _PER_THREAD = 8  # of a tile's values
 

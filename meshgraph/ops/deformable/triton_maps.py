@@ -18,7 +18,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.gpu.launch import lanes_for, launch
+from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
 _SORT_FROM = 1 << 20  # points
 _SORT_TILE = 1024  # points in a program

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array
-from meshgraph.ops.cpu.kernel import Kernel, thread_count
+from meshgraph.ops.runtime.cpu.array import Array
+from meshgraph.ops.runtime.cpu.kernel import Kernel, thread_count
 
 type Mask = Any
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import is_eager, needs_plain_ops
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.modes import is_untraced
 
 
 def keep_mask(like: Tensor, shape: Sequence[int], p: float) -> tuple[Tensor | None, float]:
@@ -16,7 +16,7 @@ def keep_mask(like: Tensor, shape: Sequence[int], p: float) -> tuple[Tensor | No
     if not 0 <= p <= 1:
         raise ValueError(f"the dropout probability must be between 0 and 1, got {p}")
     factor = 1 / (1 - p) if p < 1 else 0.0
-    if like.is_cpu and is_eager() and not needs_plain_ops():
+    if like.is_cpu and is_untraced():
         return load_kernels("cpu", "dropout").fill(
             like.new_empty(shape, dtype=torch.bool), p
         ), factor

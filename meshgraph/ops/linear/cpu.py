@@ -13,10 +13,10 @@ import torch
 from llvmlite import binding
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array, full, reblock, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.vector import REGISTER_BITS, REGISTER_COUNT
-from meshgraph.ops.memory import allocate, dense_rows
+from meshgraph.ops.runtime.cpu.array import Array, full, reblock, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, REGISTER_COUNT
+from meshgraph.ops.runtime.memory import allocate, dense_rows
 
 type Scalars = Any
 type Matrix = Any

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array, block_shape, full, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.vector import REGISTER_BITS, sqrt, where_above
+from meshgraph.ops.runtime.cpu.array import Array, block_shape, full, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, sqrt, where_above
 
 type Rows = Any  # [parts, M, C]
 type Row = Any  # [C]

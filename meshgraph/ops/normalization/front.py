@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import CustomOp, differentiable_gradients
-from meshgraph.ops.memory import allocate, dense_rows
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.gradients import differentiable_gradients
+from meshgraph.ops.runtime.memory import allocate, dense_rows
+from meshgraph.ops.runtime.positional_op import CustomOp
 
 
 def _plain(

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
+from meshgraph.ops.runtime.backends import load_kernels
 
 HUB_DEGREE = 64  # on a GPU, a node with more edges than this has programs of its own
 
@@ -23,7 +23,7 @@ class Adjacency:
 
     def __init__(self, rows: Tensor, columns: Tensor, num_rows: int, find_hubs: bool) -> None:
         if rows.is_cpu:
-            sort = load_kernels("cpu", "counting_sort").sort_edges
+            sort = load_kernels("cpu", "pattern").sort_edges
             self.ptr, self.neighbour, self.edge, self.tiles, self.largest_tile = sort(
                 rows, columns, num_rows
             )

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.adjacency import Adjacency
-from meshgraph.ops.blocks import BLOCK, BlockDensity, Blocks, count_blocks
-from meshgraph.ops.custom import is_captured
+from meshgraph.ops.pattern.adjacency import Adjacency
+from meshgraph.ops.pattern.blocks import BLOCK, BlockDensity, Blocks, count_blocks
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.modes import is_captured
 
 MAX_SIZE = 2**31 - 1
 """The most nodes, and the most edges, that a graph may have: kernels index with int32."""
@@ -147,7 +148,7 @@ class AttentionPattern:
         """
         if self.num_sources != self.num_targets:
             return torch.arange(self.num_targets, device=self.device)
-        from meshgraph.ops.ordering import node_order  # it loads SciPy
+        from meshgraph.ops.pattern.ordering import node_order  # it loads SciPy
 
         return node_order(self._edge_index, self.num_targets, "auto")
 
@@ -231,7 +232,7 @@ def same_edges(edge_index: Tensor, snapshot: Tensor) -> bool:
 
 def trusted_version(edge_index: Tensor) -> int | None:
     """The counter that tells of edits to ``edge_index``, or ``None`` if its content has to."""
-    return None if edge_index.is_cpu or edge_index.is_inference() else edge_index._version
+    return None if edge_index.is_cpu or edge_index.is_inference() else probes.edit_count(edge_index)
 
 
 def find_pattern(edge_index: Tensor, num_sources: int, num_targets: int) -> AttentionPattern:

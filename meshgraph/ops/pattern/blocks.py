@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshgraph.ops.adjacency import HUB_DEGREE
+from meshgraph.ops.pattern.adjacency import HUB_DEGREE
 
 BLOCK = 16
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array
-from meshgraph.ops.cpu.kernel import Kernel
+from meshgraph.ops.runtime.cpu.array import Array
+from meshgraph.ops.runtime.cpu.kernel import Kernel
 
 type Index = Any
 type Ends = Any
@@ -61,7 +61,7 @@ def _kernel() -> Kernel:
 def sort_edges(
     rows: Tensor, columns: Tensor, num_rows: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    """The fields of an :class:`~meshgraph.ops.adjacency.Adjacency`, from contiguous int64 ends."""
+    """The fields of an ``Adjacency``, from contiguous int64 ends."""
     count = len(rows)
     sizes = (num_rows + 1, count, count, (num_rows + count) // _TILE_COST + 2, 2)
     ptr, neighbour, edge, tiles, summary = (

@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from meshgraph.ops.custom import needs_plain_ops
+from meshgraph.ops.runtime.modes import needs_plain_ops
 
 FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -31,12 +31,16 @@ def _is_recent_gpu(device: torch.device) -> bool:
     return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
-def _obstacle(backend: str, tensor: Tensor) -> str | None:
-    """Why a kernel cannot take ``tensor``, whose last dimension is a head's channels."""
-    if tensor.shape[-1] > MAX_CHANNELS[backend]:
-        return f"it takes heads of up to {MAX_CHANNELS[backend]} channels, got {tensor.shape[-1]}"
+def _obstacle(backend: str, tensors: Sequence[Tensor], channels: int) -> str | None:
+    """Why a kernel cannot take ``tensors``."""
+    if channels > MAX_CHANNELS[backend]:
+        return f"it takes heads of up to {MAX_CHANNELS[backend]} channels, got {channels}"
     if backend == "cpu":
-        return None if tensor.is_cpu else f"it needs CPU tensors, got {tensor.device}"
+        for tensor in tensors:
+            if not tensor.is_cpu:
+                return f"it needs CPU tensors, got {tensor.device}"
+        return None
+    tensor = tensors[0]
     if not _HAS_TRITON:
         return "Triton is not installed; it comes with PyTorch's CUDA builds for Linux"
     if tensor.dtype == torch.float64:
@@ -48,17 +52,26 @@ def _obstacle(backend: str, tensor: Tensor) -> str | None:
     return f"it needs CUDA tensors, or CPU tensors with TRITON_INTERPRET=1; got {tensor.device}"
 
 
-def choose_backend(backend: str, offered: Sequence[str], tensor: Tensor) -> str:
+def choose_backend(
+    backend: str, offered: Sequence[str], *tensors: Tensor, channels: int = 0
+) -> str:
     """Resolves ``"auto"``, and raises if a backend asked for by name cannot serve.
 
     On a GPU, ``"auto"`` is the edge kernel: no case has been measured in which blocks beat it.
+
+    Args:
+        offered: The op's backends, ``"torch"`` among them.
+        tensors: The op's features, and any other inputs that may lie on another device.
+        channels: Of a head, for an op that holds one in registers.
     """
     if backend == "auto":
-        kernel = "cpu" if tensor.is_cpu else "triton"
-        return "torch" if _obstacle(kernel, tensor) or needs_plain_ops() else kernel
+        kernel = "cpu" if tensors[0].is_cpu else "triton"
+        if kernel not in offered or _obstacle(kernel, tensors, channels) or needs_plain_ops():
+            return "torch"
+        return kernel
     if backend not in offered:
         raise ValueError(f"backend must be one of {('auto', *offered)}, got {backend!r}")
-    if backend != "torch" and (obstacle := _obstacle(backend, tensor)):
+    if backend != "torch" and (obstacle := _obstacle(backend, tensors, channels)):
         raise ValueError(f"backend {backend!r} cannot serve this call: {obstacle}")
     return backend
 
@@ -66,4 +79,4 @@ def choose_backend(backend: str, offered: Sequence[str], tensor: Tensor) -> str:
 @functools.cache
 def load_kernels(backend: str, op: str) -> ModuleType:
     """Imports an op's kernels when they are first used: numba and Triton are slow to load."""
-    return importlib.import_module(f"meshgraph.ops.{'cpu' if backend == 'cpu' else 'gpu'}.{op}")
+    return importlib.import_module(f"meshgraph.ops.{op}.{backend}")

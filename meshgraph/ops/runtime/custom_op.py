@@ -1,98 +1,42 @@
-"""Registers kernels as ``torch.library`` ops, and tells when kernels can serve at all."""
+"""Registers a kernel as a ``torch.library`` op whose arguments and gradients go by name.
+
+PyTorch wants an op's arguments, and its gradients, as one flat row. An op here takes a
+``NamedTuple`` and returns its gradients in another, and this module alone counts positions.
+"""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+from meshgraph.ops.runtime.modes import is_eager, needs_grad
+
+PLAIN_TENSOR_TYPES = (Tensor, torch.nn.Parameter)
+
 _library = torch.library.Library("meshgraph", "DEF")
 
 
-@torch.compiler.assume_constant_result
-def _is_exporting() -> bool:
-    """Asked outside the trace, where PyTorch 2.11 would say yes for every compilation."""
-    return torch.compiler.is_exporting()
+def _is_record(kind: Any) -> bool:
+    return hasattr(kind, "_fields")
 
 
-def needs_plain_ops() -> bool:
-    """Whether export, tracing, ``torch.func`` or forward-mode AD is looking inside the op."""
-    if torch.compiler.is_compiling():
-        return _is_exporting() or torch._C._are_functorch_transforms_active()
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._get_tracing_state() is not None
-    )
+def _schema(arguments: type, result: Any) -> str:
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
+        for name, kind in get_type_hints(arguments).items()
+    ]
+    if _is_record(result):
+        result = tuple[*get_type_hints(result).values()]  # type: ignore[misc]
+
+    def prototype() -> None: ...
+
+    vars(prototype)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+    return torch.library.infer_schema(prototype, mutates_args=())
 
 
-def is_eager() -> bool:
-    """Whether no compiler or dispatch mode needs to see the call."""
-    return not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
-
-
-def is_captured(tensor: Tensor) -> bool:
-    """Whether a CUDA graph is recording the work on ``tensor``, which the host then cannot read."""
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-
-
-def needs_grad(tensors: Iterable[Any]) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if isinstance(tensor, Tensor) and tensor.requires_grad:
-                return True
-    return False
-
-
-def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
-    """What autocast would turn ``tensor`` into for a matrix product, if anything."""
-    if not torch._C._is_any_autocast_enabled() or tensor.dtype == torch.float64:
-        return None
-    device = tensor.device.type
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
-    return None
-
-
-def differentiable_gradients(
-    twin: Callable[..., Sequence[Tensor]], inputs: Sequence[Any], grads: Sequence[Tensor | None]
-) -> tuple[Tensor | None, ...]:
-    """An op's gradients through its plain twin, for ``create_graph=True``."""
-    # Fresh views keep the gradients apart when one tensor is passed as several arguments.
-    args = [x.view_as(x) if needs_grad([x]) else x for x in inputs]
-    pairs = [(y, g) for y, g in zip(twin(*args), grads, strict=False) if g is not None]
-    outputs, given = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-    wanted = [x for x in args if needs_grad([x])]
-    found = iter(torch.autograd.grad(outputs, wanted, given, create_graph=True, allow_unused=True))
-    return tuple(next(found) if needs_grad([x]) else None for x in args)
-
-
-def _eager_function(
-    name: str, run: Callable[..., Any], setup: Callable[..., None], backward: Callable[..., Any]
-) -> Any:
-    """The op as an ``autograd.Function``, which needs a final list of tensors spelled out."""
-    *fixed, last = inspect.signature(run).parameters.values()
-    ends_in_list = last.annotation == list[Tensor]
-
-    def forward(ctx: Any, *args: Any) -> Any:
-        if ends_in_list:
-            args = (*args[: len(fixed)], list(args[len(fixed) :]))
-        output = run(*args)
-        setup(ctx, args, output)
-        return output
-
-    def flat_backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        *singles, listed = backward(ctx, *grads)
-        return *singles, *listed
-
-    methods = {"forward": forward, "backward": flat_backward if ends_in_list else backward}
-    return type(name, (torch.autograd.Function,), {k: staticmethod(v) for k, v in methods.items()})
-
-
-class CustomOp:
+class CustomOp[Arguments: tuple[Any, ...], Result]:
     """``torch.ops.meshgraph.<name>``, with a short cut for eager calls.
 
     A round trip through the dispatcher takes longer than attention over a small mesh, so plain
@@ -100,33 +44,94 @@ class CustomOp:
 
     Args:
         name: The op's name.
-        run: The implementation. Its annotations give the schema; the last may be ``list[Tensor]``.
-        fake: Returns empty results, given the same arguments.
-        setup: With ``backward``, as for :func:`torch.library.register_autograd`.
+        run: The implementation, whose annotations give the schema. It takes a ``NamedTuple``, of
+            which the first field is a tensor and only the last may be a ``list[Tensor]``. It
+            returns a tensor, a list of them or a ``NamedTuple`` of them.
+        fake: Returns an empty result, given the same arguments.
+        setup: ``setup(ctx, arguments, result)`` keeps what ``backward`` needs.
+        backward: ``backward(ctx, grad)``, where ``grad`` is built like the result. It returns a
+            ``NamedTuple`` of gradients, named as the arguments are. Those it lacks have none.
     """
 
     def __init__(
         self,
         name: str,
-        run: Callable[..., Any],
-        fake: Callable[..., Any],
-        setup: Callable[..., None] | None = None,
-        backward: Callable[..., Any] | None = None,
+        run: Callable[[Arguments], Result],
+        fake: Callable[[Arguments], Result],
+        setup: Callable[[Any, Arguments, Result], None] | None = None,
+        backward: Callable[[Any, Any], tuple[Any, ...]] | None = None,
     ) -> None:
+        arguments, result = get_type_hints(run).values()
+        self._run = run
+        self._arguments = arguments
+        self._result = result if _is_record(result) else None
+        self._ends_in_list = [*get_type_hints(arguments).values()][-1] == list[Tensor]
+
         # Inductor's CUDA graphs copy their inputs, which would hide a prepared pattern.
         tags = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
-        _library.define(name + torch.library.infer_schema(run, mutates_args=()), tags=tags)
-        _library.impl(name, run, "CompositeExplicitAutograd")
+        _library.define(name + _schema(arguments, result), tags=tags)
+        _library.impl(name, self._by_position(run), "CompositeExplicitAutograd")
         self.op = getattr(torch.ops.meshgraph, name).default
-        torch.library.register_fake(self.op, fake, lib=_library)
-        self._run = run
+        torch.library.register_fake(self.op, self._by_position(fake), lib=_library)
         self._apply = None
         if setup and backward:
-            torch.library.register_autograd(self.op, backward, setup_context=setup, lib=_library)
-            self._apply = _eager_function(name, run, setup, backward).apply
+            self._register_gradient(setup, backward)
+            self._apply = self._eager_function(name, setup, backward).apply
 
-    def __call__(self, *args: Any) -> Any:
-        if not is_eager() or type(args[0]) not in _PLAIN_TYPES:
-            return self.op(*args)
-        flat = (*args[:-1], *args[-1]) if isinstance(args[-1], list) else args
-        return self._apply(*flat) if self._apply and needs_grad(flat) else self._run(*args)
+    def _named(self, result: Any) -> Any:
+        return result if self._result is None else self._result(*result)
+
+    def _unnamed(self, result: Any) -> Any:
+        return result if self._result is None else tuple(result)
+
+    def _by_position(self, function: Callable[[Arguments], Result]) -> Callable[..., Any]:
+        return lambda *values: self._unnamed(function(self._arguments(*values)))
+
+    def _gradient_row(
+        self, backward: Callable[..., Any], ctx: Any, grads: Sequence[Any]
+    ) -> list[Any]:
+        """A gradient or ``None`` for each argument."""
+        named = backward(ctx, grads[0] if self._result is None else self._result(*grads))
+        return [getattr(named, name, None) for name in self._arguments._fields]
+
+    def _register_gradient(self, setup: Callable[..., None], backward: Callable[..., Any]) -> None:
+        def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            setup(ctx, self._arguments(*inputs), self._named(output))
+
+        def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            return tuple(self._gradient_row(backward, ctx, grads))
+
+        torch.library.register_autograd(
+            self.op, differentiate, setup_context=setup_context, lib=_library
+        )
+
+    def _eager_function(
+        self, name: str, setup: Callable[..., None], backward: Callable[..., Any]
+    ) -> Any:
+        """The op as an ``autograd.Function``, which needs a final list of tensors spelled out."""
+        last = len(self._arguments._fields) - 1
+
+        def forward(ctx: Any, *values: Any) -> Any:
+            if self._ends_in_list:
+                values = (*values[:last], list(values[last:]))
+            arguments = self._arguments(*values)
+            result = self._run(arguments)
+            setup(ctx, arguments, result)
+            return self._unnamed(result)
+
+        def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            return self._spelled_out(self._gradient_row(backward, ctx, grads))
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
+        return type(name, (torch.autograd.Function,), methods)
+
+    def _spelled_out(self, row: Sequence[Any]) -> tuple[Any, ...]:
+        return (*row[:-1], *row[-1]) if self._ends_in_list else tuple(row)
+
+    def __call__(self, arguments: Arguments) -> Result:
+        if not is_eager() or type(arguments[0]) not in PLAIN_TENSOR_TYPES:
+            return self._named(self.op(*arguments))
+        values = self._spelled_out(arguments)
+        if self._apply and needs_grad(values):
+            return self._named(self._apply(*values))
+        return self._run(arguments)

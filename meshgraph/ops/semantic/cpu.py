@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array, block_shape, full, prefetch, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.cpu.vector import REGISTER_BITS, exp, sum_like, where_above
-from meshgraph.ops.memory import accumulator_dtype
 from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.runtime.cpu.array import Array, block_shape, full, prefetch, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
+from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, exp, sum_like, where_above
+from meshgraph.ops.runtime.memory import accumulator_dtype
 
 type Index = Any
 type Halves = Any  # [B, N, 2, C]: what a node sends to itself, and to its neighbours

@@ -5,8 +5,9 @@ import weakref
 import torch
 from torch import Tensor
 
-from meshgraph.ops.custom import CustomOp, is_eager, needs_plain_ops
 from meshgraph.ops.pattern import AttentionPattern, check_edge_range, find_pattern, own_edges
+from meshgraph.ops.runtime.modes import is_untraced
+from meshgraph.ops.runtime.positional_op import CustomOp
 
 
 def _positions(edge_index: Tensor, known: Tensor, num_nodes: int, total_nodes: int) -> Tensor:
@@ -47,7 +48,7 @@ def is_whole_copies(edge_index: Tensor, known: Tensor, num_nodes: int, total_nod
 
     A compiler cannot branch on that, so under one the answer is no.
     """
-    if not is_eager() or needs_plain_ops() or edge_index.is_meta:
+    if not is_untraced() or edge_index.is_meta:
         return False
     given, graph = (
         find_pattern(edge_index, total_nodes, total_nodes),

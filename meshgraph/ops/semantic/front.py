@@ -5,11 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.backends import load_kernels
-from meshgraph.ops.custom import CustomOp, autocast_dtype, differentiable_gradients, needs_plain_ops
-from meshgraph.ops.memory import accumulator_dtype, all_dense, allocate
 from meshgraph.ops.pattern import find_pattern
-from meshgraph.ops.plain import semantic as plain
+from meshgraph.ops.runtime.backends import load_kernels
+from meshgraph.ops.runtime.gradients import differentiable_gradients
+from meshgraph.ops.runtime.memory import accumulator_dtype, all_dense, allocate
+from meshgraph.ops.runtime.modes import autocast_dtype, needs_plain_ops
+from meshgraph.ops.runtime.positional_op import CustomOp
+from meshgraph.ops.semantic import plain
 
 
 def _fake_results(x: Tensor, weight: Tensor, logits: Tensor, *_: Any) -> tuple[Tensor, ...]:
@@ -23,7 +25,7 @@ def _forward(
     """The result, each node's two projections, and the edge weights."""
     (samples, nodes, _), channels = x.shape, weight.shape[2]
     pattern = find_pattern(edge_index, nodes, nodes)
-    h = load_kernels("cpu", "matmul").matmul(x.flatten(0, 1), weight.flatten(1), None)
+    h = load_kernels("cpu", "linear").matmul(x.flatten(0, 1), weight.flatten(1), None)
     h = h.view(samples, nodes, 2, channels)
     out, weights = allocate(x, (samples, nodes, channels)), allocate(logits, logits.shape)
     load_kernels("cpu", "semantic").forward(h, *all_dense(logits, bias), pattern, out, weights)
@@ -45,7 +47,7 @@ def _run_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     pattern, matmul = (
         find_pattern(edge_index, x.shape[1], x.shape[1]),
-        load_kernels("cpu", "matmul").matmul,
+        load_kernels("cpu", "linear").matmul,
     )
     grad_h, grad_logits = allocate(h, h.shape), allocate(weights, weights.shape)
     h, weights, grad_out = all_dense(h, weights, grad_out)

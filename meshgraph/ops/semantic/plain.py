@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from meshgraph.ops.plain.softmax import edge_softmax
+from meshgraph.ops.pattern.softmax import edge_softmax
 
 
 def semantic_conv(

@@ -13,16 +13,16 @@ import torch
 from numba import types
 from torch import Tensor
 
-from meshgraph.ops.cpu import matmul
-from meshgraph.ops.cpu.array import Array, full, starting_at
-from meshgraph.ops.cpu.kernel import Kernel, thread_count
-from meshgraph.ops.cpu.matmul import WIDTH, multiply
-from meshgraph.ops.cpu.normalization import rectify
-from meshgraph.ops.cpu.record import Record
-from meshgraph.ops.cpu.semantic import mix, softmax
-from meshgraph.ops.cpu.vector import exp, sqrt, where_above
-from meshgraph.ops.memory import allocate
+from meshgraph.ops.linear import cpu as matmul
+from meshgraph.ops.linear.cpu import WIDTH, multiply
+from meshgraph.ops.normalization.cpu import rectify
 from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.runtime.cpu.array import Array, full, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, thread_count
+from meshgraph.ops.runtime.cpu.record import Record
+from meshgraph.ops.runtime.cpu.vector import exp, sqrt, where_above
+from meshgraph.ops.runtime.memory import allocate
+from meshgraph.ops.semantic.cpu import mix, softmax
 from meshgraph.ops.semantic_program import BUFFERS, Step
 
 type Index = Any

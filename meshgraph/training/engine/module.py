@@ -17,9 +17,9 @@ from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from meshgraph.datasets.recorded import generator
-from meshgraph.training.optimization import build_optimizer, rate_factor
-from meshgraph.training.shared_norm import share_normalization
+from meshgraph.datasets.lifting.recorded import generator
+from meshgraph.training.engine.optimization import build_optimizer, rate_factor
+from meshgraph.training.engine.shared_norm import share_normalization
 from meshgraph.weights import save_model
 
 BEST, LAST = "best.safetensors", "last.safetensors"

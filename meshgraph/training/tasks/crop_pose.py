@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from meshgraph.datasets.coco import COCO17, Photo
-from meshgraph.datasets.crop_sources import Label
-from meshgraph.datasets.person_crops import Crops
+from meshgraph.datasets.detection.crop_sources import Label
+from meshgraph.datasets.detection.person_crops import Crops
 from meshgraph.geometry.crops import Crop
-from meshgraph.geometry.heatmaps import cell_offsets, gaussian_maps
 from meshgraph.graphs import Skeleton
+from meshgraph.keypoints.heatmaps import cell_offsets, gaussian_maps
 from meshgraph.models import CropPoseNet
 from meshgraph.models.crop_pose import CropMaps
 from meshgraph.pipelines.crop_keypoints import crop_of_box, keypoints_in_crops

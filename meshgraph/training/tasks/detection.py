@@ -9,9 +9,9 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from meshgraph.datasets.coco import Photo
-from meshgraph.datasets.people import People
-from meshgraph.geometry.part_maps import draw_maps
+from meshgraph.datasets.detection.coco_people import People
 from meshgraph.graphs import Skeleton
+from meshgraph.keypoints.part_maps import draw_maps
 from meshgraph.models import PoseMachine
 from meshgraph.pipelines.detection import detect, load_detector
 from meshgraph.training.keypoint_metrics import average_precision, count_photo

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshgraph.datasets.bodies import LABELS, Bodies
+from meshgraph.datasets.recovery.bodies import LABELS, Bodies
 from meshgraph.geometry.cameras import to_image
-from meshgraph.geometry.part_maps import draw_maps
+from meshgraph.keypoints.part_maps import draw_maps
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer import Meshes
 from meshgraph.models.deformer.lifted_start import DEPTH_UNIT

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from meshgraph.datasets.bodies import Bodies, MixedBodies
+from meshgraph.datasets.recovery.bodies import Bodies, MixedBodies
 from meshgraph.geometry import mesh_edges
 from meshgraph.graphs import Skeleton
 from meshgraph.models import DeFormer
@@ -16,7 +16,7 @@ from meshgraph.models.deformer import Meshes
 from meshgraph.pipelines.recovery import load_recoverer
 from meshgraph.training import metrics
 from meshgraph.training.keypoint_metrics import LIMBS, REACH
-from meshgraph.training.mesh_losses import mesh_losses, true_joints
+from meshgraph.training.tasks.mesh_losses import mesh_losses, true_joints
 
 PAPER = {"vertices": 100.0, "regressed": 100.0, "joints": 1000.0, "flat": 100.0, "laplacian": 100.0}
 """METRO's weights, which the paper follows without giving its own."""
@@ -52,7 +52,7 @@ class RecoveryTask:
     """Trains and scores a :class:`~meshgraph.models.DeFormer`.
 
     Args:
-        weights: For the terms of :func:`~meshgraph.training.mesh_losses.mesh_losses`.
+        weights: For the terms of :func:`~meshgraph.training.tasks.mesh_losses.mesh_losses`.
         detailed: Whether to also score the mesh after each layer, and the mean pose.
         trunk: The folder of a frozen trunk, in place of the download.
     """

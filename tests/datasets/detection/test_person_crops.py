@@ -7,12 +7,13 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from meshgraph.datasets import Cutouts, PersonCrops, crop_effects, read_coco
-from meshgraph.datasets.crop_sources import Label
-from meshgraph.datasets.cutouts import read_cutouts
-from meshgraph.datasets.draws import Draws
-from meshgraph.datasets.feet import FEET, read_feet, write_feet
-from meshgraph.datasets.framing import Frames
+from meshgraph.datasets import Cutouts, PersonCrops, read_coco
+from meshgraph.datasets.detection import crop_effects
+from meshgraph.datasets.detection.crop_sources import Label
+from meshgraph.datasets.detection.draws import Draws
+from meshgraph.datasets.detection.feet import FEET, read_feet, write_feet
+from meshgraph.datasets.detection.framing import Frames
+from meshgraph.datasets.synthetic.cutouts import read_cutouts
 from meshgraph.geometry.crops import Crop
 from meshgraph.graphs import Skeleton
 from tests.motions import write_bvh_folder

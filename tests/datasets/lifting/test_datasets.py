@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from meshgraph.datasets import MocapPoses, load_h36m, load_mpi_inf_3dhp
-from meshgraph.datasets.rigs import JOINTS, match_joints, standard_joints
+from meshgraph.datasets.lifting.rigs import JOINTS, match_joints, standard_joints
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.io import read_bvh

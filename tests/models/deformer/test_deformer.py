@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from benchmarks.attention import dense_mask
-from meshgraph.datasets.bodies import LABELS, Bodies
+from meshgraph.datasets.recovery.bodies import LABELS, Bodies
 from meshgraph.geometry.cameras import to_image
 from meshgraph.models import DeFormer, Lifter, PoseFrontEnd, PoseMachine
 from meshgraph.models.deformer.ablations import FullSelfAttention
 from meshgraph.models.deformer.lifted_start import heatmap_peaks
 from meshgraph.nn import factorize
-from meshgraph.training.mesh_losses import laplacian, mesh_losses
+from meshgraph.training.tasks.mesh_losses import laplacian, mesh_losses
 from meshgraph.weights import load_model, save_model
 from tests.reference import assert_all_close, dense_deformable, randomize
 
@@ -118,7 +118,7 @@ def test_the_decoder_equals_dense_attention_and_sampling_in_float64(small):
         layer.self_attention.__class__ = FullSelfAttention
         layer.self_attention.mask = dense_mask(model.template.edge_index, 124)
     with mock.patch(
-        "meshgraph.nn.deformable_mesh_attention.deformable_attention",
+        "meshgraph.nn.vision.deformable_mesh_attention.deformable_attention",
         lambda *args: dense_deformable(*args[:3]),
     ):
         expected = exact(image.double())

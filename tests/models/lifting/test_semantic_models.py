@@ -9,10 +9,11 @@ from torch_geometric.data import Batch, Data
 
 from benchmarks.dense_sgat import DenseSGATNet
 from meshgraph.graphs import Skeleton
-from meshgraph.models import SemGCN, SGATNet, semantic_inference
-from meshgraph.models.semgcn import rectified_mix
+from meshgraph.models import SemGCN, SGATNet
+from meshgraph.models.lifting import semantic_inference
+from meshgraph.models.lifting.semgcn import rectified_mix
 from meshgraph.nn import SemanticGraphConv
-from meshgraph.nn.normalization import normalize_and_activate
+from meshgraph.nn.fusion.normalization import normalize_and_activate
 from tests.reference import assert_all_close, randomize, with_gradients
 
 H36M = Skeleton.named("h36m16")

@@ -21,7 +21,7 @@ from torch_geometric.nn import (
 from torch_geometric.utils import coalesce
 
 from meshgraph.nn import SparseGATConv, SparseGATv2Conv, SparseTransformerConv, accelerate
-from meshgraph.ops import pattern
+from meshgraph.ops.pattern import attention_pattern as pattern
 from tests.reference import assert_all_close, random_edges, randomize, with_gradients
 
 KINDS = pytest.mark.parametrize("kind", [GATConv, GATv2Conv])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from meshgraph.nn import TuckerConv2d, factorization_report, factorize, tucker_ranks
-from meshgraph.nn.vbmf import vbmf_rank
+from meshgraph.nn.tucker.vbmf import vbmf_rank
 from tests.reference import assert_all_close, with_gradients
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meshgraph.ops.attention import attend
-from meshgraph.ops.scores import GAT, GAT_V2
+from meshgraph.ops.attention.scores import GAT, GAT_V2
 from tests.backends import DEFORMABLE_BACKENDS as BACKENDS
 from tests.backends import device_of
 from tests.reference import (

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from meshgraph.nn.chains import run_fused, run_layers
+from meshgraph.nn.fusion.convolutions import run_fused, run_layers
 from tests.reference import assert_all_close, randomize
 
 STEP = st.tuples(

@@ -148,7 +148,7 @@ def test_repeatable_gradients(backend):
 @pytest.mark.parametrize("channels", [3, 16])
 def test_points_sorted_by_cell(channels, repeatable, monkeypatch):
     """Only many points are sorted. Here cells hold from no points to more than a lane takes."""
-    from meshgraph.ops.gpu import deformable_maps
+    from meshgraph.ops.deformable import triton_maps as deformable_maps
 
     monkeypatch.setattr(deformable_maps, "_SORT_FROM", 0)
     torch.use_deterministic_algorithms(repeatable)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.library import opcheck
 
-from meshgraph.ops.cpu import matmul
+from meshgraph.ops.linear import cpu as matmul
 from meshgraph.ops.linear import linear
 from tests.reference import as_float64, assert_all_close, random_edges, with_gradients
 

@@ -8,7 +8,7 @@ import torch
 from torch_geometric import EdgeIndex
 
 from meshgraph.ops import AttentionPattern, sparse_attention
-from meshgraph.ops.cpu import counting_sort
+from meshgraph.ops.pattern import cpu as counting_sort
 from meshgraph.ops.pattern import find_pattern
 from tests.reference import assert_all_close, dense_attention, random_edges
 

@@ -18,7 +18,7 @@ ROOT = Path(meshgraph.__file__).parents[1]
 FIRST_CALL = """
 import torch
 from meshgraph.ops import sparse_attention
-from meshgraph.ops.cpu import attention
+from meshgraph.ops.attention import cpu as attention
 x = torch.randn(4, 1, 4)
 assert torch.equal(sparse_attention(x, x, x, torch.tensor([[2], [1]]))[1], x[2])
 kernel = attention._kernel(attention._forward, x.dtype, 1, 4, 0)
@@ -52,7 +52,7 @@ def test_inside_and_beside_forked_workers():
 
 
 def test_follows_the_thread_setting(monkeypatch):
-    from meshgraph.ops.cpu import kernel
+    from meshgraph.ops.runtime.cpu import kernel
 
     asked, launch, threads = [], kernel._parallel_for, torch.get_num_threads()
     monkeypatch.setattr(

@@ -10,12 +10,12 @@ import torch
 from safetensors.torch import save_file
 
 from meshgraph.datasets import read_coco
-from meshgraph.datasets.crop_sources import Label
-from meshgraph.datasets.person_crops import Crops
-from meshgraph.geometry.heatmaps import gaussian_maps
+from meshgraph.datasets.detection.crop_sources import Label
+from meshgraph.datasets.detection.person_crops import Crops
 from meshgraph.io.checkpoint import read_checkpoint
+from meshgraph.keypoints.heatmaps import gaussian_maps
 from meshgraph.models.crop_pose import CropMaps
-from meshgraph.training import crop_pose
+from meshgraph.training.tasks import crop_pose
 from tests.motions import write_bvh_folder
 from tests.photos import write_coco
 from tests.training.test_commands import run, weights

@@ -1,1 +1,1 @@
-"""CPU kernels, and the small vector language on top of numba that they are written in."""
+"""SIMD types for numba, and the launcher of CPU kernels."""

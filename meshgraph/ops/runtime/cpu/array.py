@@ -21,7 +21,7 @@ from numba.extending import (
     type_callable,
 )
 
-from meshgraph.ops.cpu.vector import I32, I64, Builder, Vector, resize, splat
+from meshgraph.ops.runtime.cpu.vector import I32, I64, Builder, Vector, resize, splat
 
 _ELEMENTS = {
     torch.float64: (ir.DoubleType(), "f64"),

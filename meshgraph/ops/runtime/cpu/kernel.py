@@ -23,9 +23,9 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from meshgraph.ops.cpu.array import Array
-from meshgraph.ops.cpu.record import Record, read_record
-from meshgraph.ops.cpu.vector import I64, Builder
+from meshgraph.ops.runtime.cpu.array import Array
+from meshgraph.ops.runtime.cpu.record import Record, read_record
+from meshgraph.ops.runtime.cpu.vector import I64, Builder
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _MIN_WORK_PER_THREAD = 50_000  # multiply-adds; for less, waking a thread costs more than it saves
@@ -75,7 +75,9 @@ def _run_tasks(first: int, last: int, frame: int) -> None:
 @functools.cache
 def _source_digest() -> str:
     """Numba notices edits to one file only, and a kernel is made of several."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    runtime = Path(__file__).parent
+    ops = runtime.parents[1]
+    sources = sorted([*runtime.glob("*.py"), *ops.glob("*/cpu*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -10,8 +10,8 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from torch import Tensor
 
-from meshgraph.ops.cpu.array import Array
-from meshgraph.ops.cpu.vector import I64, Builder
+from meshgraph.ops.runtime.cpu.array import Array
+from meshgraph.ops.runtime.cpu.vector import I64, Builder
 
 
 class Table(types.Type):

@@ -1,1 +1,1 @@
-"""Triton kernels. They take float32, float16 and bfloat16, and sum in float32."""
+"""Memory access for Triton, and the launcher of GPU kernels."""

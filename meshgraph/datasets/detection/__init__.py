@@ -1,0 +1,1 @@
+"""Pictures with 2D keypoints, for detectors."""

@@ -1,0 +1,1 @@
+"""Crops of people with 2D and 3D labels, for mesh recovery."""

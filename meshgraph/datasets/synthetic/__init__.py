@@ -1,0 +1,1 @@
+"""Renders of motion capture on a body."""

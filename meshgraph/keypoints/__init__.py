@@ -1,0 +1,1 @@
+"""2D keypoints: their maps, grouping, tracking, filters in time and layouts."""

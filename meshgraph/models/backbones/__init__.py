@@ -1,0 +1,1 @@
+"""Pretrained image networks, as lists of feature maps."""

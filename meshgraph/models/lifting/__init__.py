@@ -1,0 +1,1 @@
+"""Networks from 2D keypoints to 3D joints."""

@@ -1,0 +1,1 @@
+"""Graph layers, one a file."""

@@ -1,0 +1,1 @@
+"""Lets fused ops stand in for stock modules."""

@@ -1,0 +1,1 @@
+"""What the graph layers share: PyG's graph formats, and messages for explainers."""

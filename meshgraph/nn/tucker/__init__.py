@@ -1,0 +1,1 @@
+"""Convolutions in Tucker form, and turning a network's into them."""

@@ -1,0 +1,1 @@
+"""Layers that read images or feature maps, one a file."""

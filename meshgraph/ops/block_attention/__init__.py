@@ -1,0 +1,5 @@
+"""Attention by 16 x 16 blocks on tensor cores: ``sparse_attention``'s block backend."""
+
+from meshgraph.ops.block_attention.gradient import block_attention
+
+__all__ = ["block_attention"]

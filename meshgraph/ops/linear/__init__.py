@@ -1,0 +1,5 @@
+"""Dense projections."""
+
+from meshgraph.ops.linear.front import linear
+
+__all__ = ["linear"]

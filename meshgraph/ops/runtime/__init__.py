@@ -1,0 +1,1 @@
+"""What every op is built on: registration, backends, memory and the kernels' languages."""

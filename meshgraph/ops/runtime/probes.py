@@ -1,0 +1,113 @@
+"""Every look at something private to torch, PyG, numba or timm.
+
+``tests/ops/runtime/test_probes.py`` fails when one of those libraries changes what is read here.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as global_hooks
+
+
+def in_function_transform() -> bool:
+    """Whether ``torch.func`` is transforming the call."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def in_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def in_jit_trace() -> bool:
+    return torch._C._get_tracing_state() is not None
+
+
+def in_dispatch_mode() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
+def in_any_autocast() -> bool:
+    return torch._C._is_any_autocast_enabled()
+
+
+def outside_function_transforms() -> Any:
+    """A context in which new tensors are plain ones, even under ``torch.func``."""
+    return torch._C._DisableFuncTorch()
+
+
+def edit_count(tensor: Tensor) -> int:
+    """How often PyTorch has written to ``tensor`` in place."""
+    return tensor._version
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._base is not None
+
+
+def uncoalesced_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """A COO matrix's indices and values as they are stored, with repeats and no gradient."""
+    return matrix._indices(), matrix._values()
+
+
+def is_batch_norm(module: nn.Module) -> bool:
+    """Of any rank, synchronised or lazy."""
+    return isinstance(module, nn.modules.batchnorm._BatchNorm)
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """By name, absent ones as ``None``. It is many times faster than ``named_parameters``."""
+    return module._parameters
+
+
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    """As :func:`own_parameters`."""
+    return module._buffers
+
+
+def own_children(module: nn.Module) -> dict[str, Any]:
+    """As :func:`own_parameters`."""
+    return module._modules
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a hook sees calls to ``module``. A lazy module has one."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or global_hooks._global_forward_hooks
+        or global_hooks._global_forward_pre_hooks
+    )
+
+
+def has_message_hooks(layer: Any) -> bool:
+    """Whether a hook sees inside the ``propagate`` or ``edge_updater`` of a PyG layer."""
+    return bool(
+        layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks
+        or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks
+        or layer._edge_update_forward_pre_hooks
+        or layer._edge_update_forward_hooks
+    )
+
+
+def explainer_mask(layer: Any) -> Tensor:
+    """The weight that PyG's explainer gives each edge."""
+    return layer._edge_mask.sigmoid() if layer._apply_sigmoid else layer._edge_mask
+
+
+def copy_message_signatures(source: Any, target: Any) -> None:
+    """Gives a PyG layer what PyG read from the message functions of another one's class."""
+    for name in ("inspector", "_user_args", "_fused_user_args", "_edge_user_args"):
+        setattr(target, name, getattr(source, name))
+
+
+def output_stages(net: Any) -> list[int]:
+    """The stages whose maps timm's ``EfficientNetFeatures`` returns. The stem is stage 0."""
+    return list(net._stage_out_idx)

@@ -1,0 +1,5 @@
+"""Saves and loads whole models: their weights, with what it takes to build them again."""
+
+from meshgraph.weights.checkpoints import ASSETS, TRAINER_PREFIX, describe, load_model, save_model
+
+__all__ = ["ASSETS", "TRAINER_PREFIX", "describe", "load_model", "save_model"]
