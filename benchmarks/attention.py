@@ -1,7 +1,7 @@
 """Cases for ``sparse_attention``: the body graph against its peers, and a million-node mesh."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -35,9 +35,11 @@ def body_graph(vertices: int) -> Data:
 def pyg_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Tensor:
     """What ``TransformerConv`` does between its projections, on ``[B, N, H, C]``."""
     source, target = edge_index
-    scores = (q.index_select(1, target) * k.index_select(1, source)).sum(-1) * q.shape[-1] ** -0.5
-    weights = softmax(scores, target, num_nodes=q.shape[1], dim=1)
-    return scatter(weights.unsqueeze(-1) * v.index_select(1, source), target, 1, q.shape[1])
+    _, nodes, _, channels = q.shape
+    scores = (q.index_select(1, target) * k.index_select(1, source)).sum(-1) * channels**-0.5
+    weights = softmax(scores, target, num_nodes=nodes, dim=1)
+    messages = weights.unsqueeze(-1) * v.index_select(1, source)
+    return scatter(messages, target, dim=1, dim_size=nodes)
 
 
 def dense_mask(edge_index: Tensor, nodes: int) -> Tensor:
@@ -46,8 +48,14 @@ def dense_mask(edge_index: Tensor, nodes: int) -> Tensor:
     return mask
 
 
-def _ours(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "auto") -> Run:
+def additive_mask(edge_index: Tensor, nodes: int) -> Tensor:
+    """What SDPA would otherwise make of the boolean mask at each call."""
+    return torch.where(dense_mask(edge_index, nodes), 0.0, -torch.inf)
+
+
+def _meshgraph(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "auto") -> Run:
     pattern = AttentionPattern(edge_index, q.shape[1])
+    # Both sides are made on first use. Here that counts as preparation.
     if backend == "block":
         _ = pattern.target_blocks, pattern.source_blocks
     else:
@@ -55,44 +63,55 @@ def _ours(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "a
     return lambda: sparse_attention(q, k, v, pattern, backend=backend)
 
 
-def _peers(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> dict[str, Callable[[], Run]]:
-    batch, nodes, heads, channels = q.shape
+def _pyg(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
+    return functools.partial(pyg_attention, q, k, v, edge_index)
 
-    def heads_first(attend: Callable[..., Tensor], **options: object) -> Run:
-        return lambda: attend(*(x.transpose(1, 2) for x in (q, k, v)), **options).transpose(1, 2)
 
-    def check_size() -> None:
-        if q.is_cpu and batch * nodes**2 * heads * channels > _MOST_DENSE_PRODUCTS:
-            raise Unavailable("not run: seconds for each call")
+def _pyg_compiled(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
+    return functools.partial(compiled(pyg_attention), q, k, v, edge_index)
 
-    def sdpa() -> Run:
-        check_size()
-        additive = torch.where(dense_mask(edge_index, nodes), 0.0, -torch.inf).to(q.dtype)
-        return heads_first(scaled_dot_product_attention, attn_mask=additive)
 
-    def flex() -> Run:
-        check_size()
-        mask = dense_mask(edge_index, nodes)
-        blocks = create_block_mask(
-            lambda b, h, i, j: mask[i, j], None, None, nodes, nodes, q.device
-        )
-        fused = compiled(flex_attention)
+def _check_dense_size(q: Tensor) -> None:
+    nodes = q.shape[1]
+    if q.is_cpu and q.numel() * nodes > _MOST_DENSE_PRODUCTS:
+        raise Unavailable("not run: seconds for each call")
 
-        def attend(*qkv: Tensor) -> Tensor:
-            if q.is_cpu and torch.is_grad_enabled():
-                raise NotImplementedError("FlexAttention has no backward pass on the CPU")
-            return fused(
-                *(x if torch.is_grad_enabled() else x.detach() for x in qkv), block_mask=blocks
-            )
 
-        return heads_first(attend)
+def _heads_first(attend: Callable[..., Tensor], *qkv: Tensor, **options: object) -> Tensor:
+    return attend(*(x.transpose(1, 2) for x in qkv), **options).transpose(1, 2)
 
-    return {
-        "PyG": lambda: functools.partial(pyg_attention, q, k, v, edge_index),
-        "PyG compiled": lambda: functools.partial(compiled(pyg_attention), q, k, v, edge_index),
-        "SDPA": sdpa,
-        "FlexAttention": flex,
-    }
+
+def _sdpa(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
+    _check_dense_size(q)
+    mask = additive_mask(edge_index, q.shape[1]).to(q.dtype)
+    return lambda: _heads_first(scaled_dot_product_attention, q, k, v, attn_mask=mask)
+
+
+def _flex_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
+    _check_dense_size(q)
+    nodes = q.shape[1]
+    mask = dense_mask(edge_index, nodes)
+    blocks = create_block_mask(
+        lambda b, h, i, j: mask[i, j], B=None, H=None, Q_LEN=nodes, KV_LEN=nodes, device=q.device
+    )
+    attend = compiled(flex_attention)
+
+    def run() -> Tensor:
+        if not torch.is_grad_enabled():
+            return _heads_first(attend, q.detach(), k.detach(), v.detach(), block_mask=blocks)
+        if q.is_cpu:
+            raise NotImplementedError("FlexAttention has no backward pass on the CPU")
+        return _heads_first(attend, q, k, v, block_mask=blocks)
+
+    return run
+
+
+_PEERS = {
+    "PyG": _pyg,
+    "PyG compiled": _pyg_compiled,
+    "SDPA": _sdpa,
+    "FlexAttention": _flex_attention,
+}
 
 
 def attention_case(
@@ -100,19 +119,22 @@ def attention_case(
     nodes: int,
     shape: tuple[int, int, int],
     device: torch.device,
-    peers: bool = True,
+    peers: Sequence[str] = tuple(_PEERS),
     **labels: str,
 ) -> Case:
+    """``shape`` is the batch, the heads and the channels."""
     batch, heads, channels = shape
     dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
     q, k, v = (
         torch.randn(batch, nodes, heads, channels, device=device, dtype=dtype, requires_grad=True)
         for _ in range(3)
     )
-    edge_index = edge_index.to(device)
-    contenders: dict[str, Callable[[], Run]] = {"meshgraph": lambda: _ours(q, k, v, edge_index)}
+    inputs = (q, k, v, edge_index.to(device))
+    contenders = {"meshgraph": functools.partial(_meshgraph, *inputs)}
     if device.type == "cuda":
-        contenders["meshgraph block"] = lambda: _ours(q, k, v, edge_index, "block")
+        contenders["meshgraph block"] = functools.partial(_meshgraph, *inputs, backend="block")
+    for name in peers:
+        contenders[name] = functools.partial(_PEERS[name], *inputs)
     sizes = {
         "nodes": nodes,
         "edges": edge_index.shape[1],
@@ -122,8 +144,8 @@ def attention_case(
     out = torch.empty_like(q)
     return Case(
         labels | sizes,
-        contenders | (_peers(q, k, v, edge_index) if peers else {}),
-        (q, k, v),
+        contenders,
+        leaves=(q, k, v),
         floor=lambda: torch.addcmul(q, k, v, out=out),
         tolerance=1e-4 if dtype == torch.float32 else 5e-2,
         replay=True,
@@ -132,21 +154,24 @@ def attention_case(
 
 def body_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     shapes = CPU_SHAPES if device.type == "cpu" else GPU_SHAPES
-    for vertices, choices in ({431: [(2, 8, 32)]} if quick else shapes).items():
+    if quick:
+        shapes = {431: [(2, 8, 32)]}
+    for vertices in shapes:
         graph = body_graph(vertices)
-        for shape in choices:
+        for shape in shapes[vertices]:
             yield attention_case(graph.edge_index, graph.num_nodes, shape, device)
 
 
 def density_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     """Random graphs that get fuller, up to where dense attention has caught up."""
     nodes = 256 if quick else 2048
-    for percent in (1, 30) if quick else (0.3, 1, 3, 10, 30, 100):
+    percents = (1, 30) if quick else (0.3, 1, 3, 10, 30, 100)
+    for percent in percents:
         mask = (torch.rand(nodes, nodes) < percent / 100) | torch.eye(nodes, dtype=torch.bool)
+        edge_index = mask.nonzero().T.flip(0)
         case = attention_case(
-            mask.nonzero().T.flip(0), nodes, (1, 4, 32), device, density=f"{percent}%"
+            edge_index, nodes, (1, 4, 32), device, peers=["SDPA"], density=f"{percent}%"
         )
-        case.contenders = {name: case.contenders[name] for name in ("meshgraph", "SDPA")}
         case.floor = None
         yield case
 
@@ -154,18 +179,26 @@ def density_cases(device: torch.device, quick: bool) -> Iterator[Case]:
 def torus(side: int) -> Tensor:
     """The edges of a closed triangle mesh of ``side`` squared vertices, with self-loops."""
     grid = torch.arange(side * side).view(side, side)
-    a, b, c, d = (
-        grid.roll(shift, (0, 1)).flatten() for shift in ((0, 0), (0, -1), (-1, -1), (-1, 0))
-    )
-    faces = torch.cat([torch.stack([a, b, c], 1), torch.stack([a, c, d], 1)])
-    return sort_edge_index(add_self_loops(mesh_edges(faces, side * side))[0], sort_by_row=False)
+    right = grid.roll(-1, 1)
+    below = grid.roll(-1, 0)
+    across = grid.roll((-1, -1), (0, 1))
+    upper = torch.stack([grid, right, across], -1)
+    lower = torch.stack([grid, across, below], -1)
+    faces = torch.cat([upper, lower]).view(-1, 3)
+    edge_index, _ = add_self_loops(mesh_edges(faces, side * side))
+    return sort_edge_index(edge_index, sort_by_row=False)
 
 
 def scaling_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    body, side = body_graph(431 if quick else 13718), 30 if quick else 1000
-    edges = torus(side)
-    shuffled = sort_edge_index(torch.randperm(side * side)[edges], sort_by_row=False)
+    body = body_graph(431 if quick else 13718)
+    side = 30 if quick else 1000
+    ordered = torus(side)
+    shuffled = sort_edge_index(torch.randperm(side * side)[ordered], sort_by_row=False)
+    graphs = {
+        "body": (body.edge_index, body.num_nodes),
+        "torus": (ordered, side * side),
+        "torus, shuffled": (shuffled, side * side),
+    }
     for shape in ((1, 8, 32), (1, 4, 16)):
-        yield attention_case(body.edge_index, body.num_nodes, shape, device, False, graph="body")
-        yield attention_case(edges, side * side, shape, device, False, graph="torus")
-        yield attention_case(shuffled, side * side, shape, device, False, graph="torus, shuffled")
+        for name, (edge_index, nodes) in graphs.items():
+            yield attention_case(edge_index, nodes, shape, device, peers=(), graph=name)

@@ -10,17 +10,19 @@ from torch.nn.functional import grid_sample
 from benchmarks.harness import Case, compiled
 from meshgraph.ops import deformable_attention
 
-_SIDES, _HEADS, _CHANNELS, _POINTS = (56, 28, 14, 7), 8, 32, 4
+_SIDES = (56, 28, 14, 7)  # of the maps
+_HEADS = 8
+_CHANNELS = 32
+_POINTS = 4
 
 
 def grid_sample_attention(
     maps: list[Tensor], locations: Tensor, weights: Tensor, stacked: bool = False
 ) -> Tensor:
-    """With ``stacked``, Deformable DETR's form.
-
-    Weighing each level at once is faster and leaner.
-    """
-    grids, shares = (x.transpose(1, 2).flatten(0, 1) for x in (2 * locations - 1, weights))
+    """Weighs each level at once or, ``stacked``, all together as Deformable DETR does."""
+    # Heads join the batch.
+    grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1)
+    shares = weights.transpose(1, 2).flatten(0, 1)
     # Locations need float32, and grid_sample takes one dtype; autocast does the same.
     planes = (image.permute(0, 3, 4, 1, 2).flatten(0, 1).float() for image in maps)
     samples = (
@@ -35,10 +37,8 @@ def grid_sample_attention(
 
 
 def _case(queries: int, batch: int, device: torch.device) -> Case:
-    dtype, shape = (
-        torch.float32 if device.type == "cpu" else torch.bfloat16,
-        (batch, queries, _HEADS, len(_SIDES), _POINTS),
-    )
+    dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
+    shape = (batch, queries, _HEADS, len(_SIDES), _POINTS)
     maps = [
         torch.randn(batch, side, side, _HEADS, _CHANNELS, device=device, dtype=dtype)
         for side in _SIDES
@@ -57,7 +57,7 @@ def _case(queries: int, batch: int, device: torch.device) -> Case:
     return Case(
         {"queries": queries, "batch": batch},
         contenders,
-        leaves,
+        leaves=leaves,
         tolerance=1e-4 if dtype == torch.float32 else 2e-2,
         replay=True,
     )

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from benchmarks.attention import dense_mask
+from benchmarks.attention import additive_mask
 from benchmarks.deformable import grid_sample_attention
 from benchmarks.harness import Case, Run, compiled
 from meshgraph.graphs import Body
@@ -43,14 +43,12 @@ def _sample(maps: list[Tensor], locations: Tensor, weights: Tensor, backend: str
 
 def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool = True) -> Run:
     """``call`` on the same parameters, with PyTorch's attention, sampling and linear layers."""
-    twin, template = copy.deepcopy(model, {id(p): p for p in model.parameters()}), model.template
-    mask = (
-        torch.where(dense_mask(template.edge_index, len(template.nodes)), 0.0, -torch.inf)
-        if masked
-        else None
-    )
+    twin = copy.deepcopy(model, {id(p): p for p in model.parameters()})
+    template = model.template
+    mask = additive_mask(template.edge_index, len(template.nodes)) if masked else None
     for layer in twin.layers:
-        layer.self_attention.__class__, layer.self_attention.mask = FullSelfAttention, mask
+        layer.self_attention.__class__ = FullSelfAttention
+        layer.self_attention.mask = mask
 
     def run() -> Tensor:
         with (
@@ -86,7 +84,7 @@ def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         yield Case(
             {"queries": vertices + 14},
             contenders,
-            [*maps, *model.layers.parameters()],
+            leaves=[*maps, *model.layers.parameters()],
             tolerance=2e-2,
         )
 
@@ -109,7 +107,7 @@ def model_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         yield Case(
             {"queries": vertices + 14},
             contenders,
-            [*model.parameters()],
+            leaves=[*model.parameters()],
             tolerance=5e-2,
             other_networks=["full attention"],
         )

@@ -14,14 +14,15 @@ from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from benchmarks.attention import dense_mask
+from benchmarks.attention import additive_mask
 from benchmarks.graphs import GRAPHS, Graphs
 from benchmarks.harness import Case, Run, Unavailable, compiled
 from meshgraph.nn import accelerate
 from meshgraph.ops import AttentionPattern
 
 LAYERS = {"GAT": GATConv, "GATv2": GATv2Conv, "Transformer": TransformerConv}
-_WIDTH, _HEADS = 128, 4
+_WIDTH = 128
+_HEADS = 4
 _EDGE_TENSORS = 6  # of edges x width, which PyG holds at the least
 _MOST_DENSE_NODES = 7000
 _GPU_GRAPHS = ("body, 13,718", "64 new molecules a step", "32 bodies", "power law", "torus")
@@ -46,9 +47,8 @@ def _dense(net: Net, x: Tensor, mask: Tensor) -> Tensor:
             lin(x).view(1, len(x), _HEADS, -1).transpose(1, 2)
             for lin in (conv.lin_query, conv.lin_key, conv.lin_value)
         )
-        x = scaled_dot_product_attention(*qkv, mask).transpose(1, 2).reshape(
-            x.shape
-        ) + conv.lin_skip(x)
+        attended = scaled_dot_product_attention(*qkv, attn_mask=mask)
+        x = attended.transpose(1, 2).reshape(x.shape) + conv.lin_skip(x)
     return x
 
 
@@ -71,6 +71,12 @@ def _without_own_loops(net: Net) -> Net:
     return twin
 
 
+def _memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.virtual_memory().available
+    return torch.cuda.get_device_properties(device).total_memory
+
+
 def model_case(
     name: str, graphs: Graphs, layer: str, device: torch.device, compile_peer: bool = True
 ) -> Case:
@@ -87,8 +93,10 @@ def model_case(
     changing = len(graphs) > 1
 
     def calls(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any]) -> Run:
+        """``convert`` turns an ``edge_index`` and its node count into what ``net`` takes."""
         if not changing:
-            return functools.partial(net, steps[0][0], convert(steps[0][1], nodes))
+            [(x, edge_index)] = steps
+            return functools.partial(net, x, convert(edge_index, nodes))
         turns = itertools.cycle(steps)
 
         def run() -> Tensor:
@@ -98,12 +106,8 @@ def model_case(
         return run
 
     def pyg(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any] = for_pyg) -> Run:
-        free = (
-            psutil.virtual_memory().available
-            if device.type == "cpu"
-            else torch.cuda.get_device_properties(device).total_memory
-        )
-        if _EDGE_TENSORS * 4 * _WIDTH * (edges.shape[1] + nodes) > free:
+        edge_tensor_bytes = 4 * _WIDTH * (edges.shape[1] + nodes)
+        if _EDGE_TENSORS * edge_tensor_bytes > _memory(device):
             raise Unavailable("not run: its edges x channels tensors would not fit in memory")
         return calls(net, convert)
 
@@ -115,20 +119,19 @@ def model_case(
     def pyg_sparse() -> Run:
         if not WITH_TORCH_SPARSE:
             raise Unavailable("torch-sparse is not installed")
-        return pyg(
-            theirs,
-            lambda e, n: SparseTensor.from_edge_index(for_pyg(e, n), sparse_sizes=(n, n)).t(),
-        )
+
+        def as_matrix(edge_index: Tensor, nodes: int) -> SparseTensor:
+            edge_index = for_pyg(edge_index, nodes)
+            return SparseTensor.from_edge_index(edge_index, sparse_sizes=(nodes, nodes)).t()
+
+        return pyg(theirs, as_matrix)
 
     def sdpa() -> Run:
         if layer != "Transformer":
             raise Unavailable("it scores by dot products only")
         if nodes > _MOST_DENSE_NODES:
             raise Unavailable(f"not run on more than {_MOST_DENSE_NODES:,} nodes")
-        return calls(
-            functools.partial(_dense, theirs),
-            lambda e, n: torch.where(dense_mask(e, n), 0.0, -torch.inf),
-        )
+        return calls(functools.partial(_dense, theirs), additive_mask)
 
     replay = device.type == "cuda" and not changing  # a CUDA graph takes a pattern
     contenders = {
@@ -141,7 +144,7 @@ def model_case(
     return Case(
         {"layer": layer, "graph": name, "nodes": nodes, "edges": edges.shape[1]},
         contenders,
-        [*stock.parameters()],
+        leaves=[*stock.parameters()],
         tolerance=2e-2,  # a rectifier that rounding tips the other way changes gradients outright
         forward=False,
         replay=replay,

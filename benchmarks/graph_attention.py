@@ -5,18 +5,20 @@ from benchmarks.process import set_up
 set_up()
 
 import argparse
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from benchmarks import attention, gat, graphs, plots
-from benchmarks.harness import measure
+from benchmarks.harness import Case, measure
 from benchmarks.report import table
 from benchmarks.running import record
 from meshgraph.io.atomic import atomic_path
 
 
-def main() -> None:
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.graph_attention", description=__doc__
     )
@@ -30,36 +32,50 @@ def main() -> None:
         help="leave out compiled PyG, which takes most of the time",
     )
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
-    args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    torch.manual_seed(0)
+    return parser.parse_args()
+
+
+def _run_suite(
+    suite: str,
+    cases: Iterable[Case],
+    plot: Callable[[dict[str, Any], Path], None],
+    args: argparse.Namespace,
+    total: int | None = None,
+) -> None:
+    rows = (measure(case, args.device) for case in cases)
+    results = record(suite, rows, args.device, args.out, total)
+    plot(results, args.out / f"{suite}.png")
+    with atomic_path(args.out / f"{suite}.md") as scratch:
+        scratch.write_text(table(suite, results) + "\n", "utf-8")
+
+
+def _compare_on_files(args: argparse.Namespace, compile_peer: bool) -> None:
     try:
-        own = [(path.name.replace("|", "/"), graphs.read_graph(path)) for path in args.files]
+        # A bar would end a cell of the table.
+        named = [(path.name.replace("|", "/"), graphs.read_graph(path)) for path in args.files]
     except (ValueError, OSError) as error:
         raise SystemExit(f"error: {error}") from None
-    compiled = not (args.no_compile or args.quick)
     cases = (
-        gat.model_case(*graph, layer, args.device, compiled)
-        for graph in own
+        gat.model_case(name, graph, layer, args.device, compile_peer)
+        for name, graph in named
         for layer in gat.LAYERS
     )
-    count = len(gat.LAYERS) * (len(own) or len(gat.graph_names(args.device, args.quick)))
-    suites = {
-        "gat": (
-            cases if own else gat.model_cases(args.device, args.quick, compiled),
-            count,
-            plots.graph_attention,
-        )
-    }
-    if not own:
-        suites["density"] = (attention.density_cases(args.device, args.quick), None, plots.density)
-    for suite, (cases, total, plot) in suites.items():
-        results = record(
-            suite, (measure(case, args.device) for case in cases), args.device, args.out, total
-        )
-        plot(results, args.out / f"{suite}.png")
-        with atomic_path(args.out / f"{suite}.md") as scratch:
-            scratch.write_text(table(suite, results) + "\n", "utf-8")
+    _run_suite("gat", cases, plots.graph_attention, args, total=len(named) * len(gat.LAYERS))
+
+
+def _compare_on_bundled_graphs(args: argparse.Namespace, compile_peer: bool) -> None:
+    cases = gat.model_cases(args.device, args.quick, compile_peer)
+    total = len(gat.graph_names(args.device, args.quick)) * len(gat.LAYERS)
+    _run_suite("gat", cases, plots.graph_attention, args, total)
+    _run_suite("density", attention.density_cases(args.device, args.quick), plots.density, args)
+
+
+def main() -> None:
+    args = _parse_arguments()
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(0)
+    compare = _compare_on_files if args.files else _compare_on_bundled_graphs
+    compare(args, compile_peer=not (args.no_compile or args.quick))
     print(f"Wrote the tables, plots and raw data to {args.out}")
 
 

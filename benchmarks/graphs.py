@@ -38,7 +38,8 @@ def _bodies(count: int) -> Graphs:
 
 
 def _skeletons(count: int) -> Graphs:
-    return [_joined([Data(edge_index=Skeleton.named("h36m17").edge_index, num_nodes=17)] * count)]
+    skeleton = Data(edge_index=Skeleton.named("h36m17").edge_index, num_nodes=17)
+    return [_joined([skeleton] * count)]
 
 
 def _molecule() -> Data:
@@ -56,17 +57,15 @@ def _molecules(count: int) -> Graphs:
 def _cloud(points: int, neighbours: int = 16) -> Graphs:
     """Points in no order, as a scanner gives them."""
     places = torch.rand(points, 3).numpy()
-    sources = torch.from_numpy(KDTree(places).query(places, neighbours + 1)[1][:, 1:]).flatten()
-    return [(torch.stack([sources, torch.arange(points).repeat_interleave(neighbours)]), points)]
+    _, nearest = KDTree(places).query(places, neighbours + 1)
+    sources = torch.from_numpy(nearest[:, 1:]).flatten()  # the nearest is the point itself
+    targets = torch.arange(points).repeat_interleave(neighbours)
+    return [(torch.stack([sources, targets]), points)]
 
 
 def _power_law(nodes: int) -> Graphs:
-    return [
-        (
-            to_undirected(torch.tensor(list(nx.barabasi_albert_graph(nodes, 5, seed=0).edges)).T),
-            nodes,
-        )
-    ]
+    graph = nx.barabasi_albert_graph(nodes, 5, seed=0)
+    return [(to_undirected(torch.tensor(list(graph.edges)).T), nodes)]
 
 
 GRAPHS: dict[str, Callable[[], Graphs]] = {
@@ -90,9 +89,13 @@ def _ends(line: str) -> list[int] | None:
         numbers = [float(word) for word in line.translate(_SEPARATORS).split()[:2]]
     except ValueError:
         return None
-    return (
-        [*map(int, numbers)] if len(numbers) == 2 and all(x.is_integer() for x in numbers) else None
-    )
+    if len(numbers) == 2 and all(number.is_integer() for number in numbers):
+        return [int(number) for number in numbers]
+    return None
+
+
+def _is_blank_or_comment(line: str) -> bool:
+    return line.translate(_SEPARATORS).strip()[:1] in ("", "#", "%")
 
 
 def read_graph(path: Path) -> Graphs:
@@ -105,7 +108,7 @@ def read_graph(path: Path) -> Graphs:
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
             if ends := _ends(line):
                 rows.append(ends)
-            elif rows and line.translate(_SEPARATORS).strip()[:1] not in ("", "#", "%"):
+            elif rows and not _is_blank_or_comment(line):
                 raise ValueError(f"line {number} does not start with two node numbers")
         if not rows:
             raise ValueError("no line starts with two node numbers")

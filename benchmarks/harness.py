@@ -24,7 +24,6 @@ from benchmarks.timing import (
 )
 
 type Run = Callable[[], Tensor]
-type Entry = tuple[str, str, Callable[[], Any], str, Callable[[], Any]]
 type Setting = tuple[str, int]
 """A contender's name and its number of threads."""
 
@@ -107,6 +106,18 @@ def _pass(case: Case, kind: str) -> Callable[[Run], list[Tensor]]:
     return forward if kind == "forward" else both
 
 
+def _at_best_threads(rounds: dict[int, list[float]]) -> dict[str, Any]:
+    """A contender's times, from its rounds on each number of threads."""
+    medians = {threads: statistics.median(ms) for threads, ms in rounds.items()}
+    best = min(medians, key=medians.__getitem__)
+    return {
+        "ms": round(medians[best], 4),
+        "threads": best,
+        "ms_by_threads": {str(threads): round(ms, 4) for threads, ms in medians.items()},
+        "rounds": [round(ms, 4) for ms in rounds[best]],
+    }
+
+
 def _measure_pass(
     case: Case, kind: str, runs: dict[Setting, Run], device: torch.device
 ) -> dict[str, dict[str, Any]]:
@@ -143,14 +154,9 @@ def _measure_pass(
     rounds = interleave(timed_calls)
 
     for name in dict.fromkeys(name for name, _ in rounds):
-        medians = {n: statistics.median(ms) for (who, n), ms in rounds.items() if who == name}
-        best = min(medians, key=medians.__getitem__)
-        figures[name] = {
-            "ms": round(medians[best], 4),
-            "threads": best,
-            "ms_by_threads": {str(n): round(ms, 4) for n, ms in medians.items()},
-            "rounds": [round(ms, 4) for ms in rounds[name, best]],
-        }
+        by_threads = {threads: ms for (other, threads), ms in rounds.items() if other == name}
+        figures[name] = _at_best_threads(by_threads)
+        best = figures[name]["threads"]
         if name != "floor":
             figures[name]["first_call_ms"] = round(first_calls[name, best], 3)
         if name != "floor" and kind == "both":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +22,20 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _cell(value: Any) -> str:
-    return (
-        f"{value:,}"
-        if isinstance(value, int)
-        else _number(value)
-        if isinstance(value, float)
-        else value
-    )
+def _cell(value: int | float | str) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return _number(value)
+    return value
 
 
 def _markdown(rows: Sequence[dict[str, Any]]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[_cell(row.get(name, "")) for name in names] for row in rows]
-    return "\n".join(
-        "| " + " | ".join(line) + " |" for line in (names, ["--:"] * len(names), *cells)
-    )
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, ["--:"] * len(columns)]
+    for row in rows:
+        lines.append([_cell(row.get(column, "")) for column in columns])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _time(figures: dict[str, Any], all_threads: int) -> str:
@@ -50,17 +48,19 @@ def _time(figures: dict[str, Any], all_threads: int) -> str:
 
 def _comparison(row: dict[str, Any], kind: str, all_threads: int) -> dict[str, Any]:
     """Each contender's time, how far ahead meshgraph is, and peak memory where it was measured."""
-    results = {name: r[kind] for name, r in row["contenders"].items() if kind in r}
-    line = row["case"] | {name: _time(r, all_threads) for name, r in results.items()}
+    results = {name: passes[kind] for name, passes in row["contenders"].items() if kind in passes}
+    line = row["case"] | {name: _time(figures, all_threads) for name, figures in results.items()}
     ours = results["meshgraph"]
     other_networks = row.get("other_networks", [])
+    not_peers = {"meshgraph", "meshgraph block", "floor", *other_networks}
     peers = {
-        name: r
-        for name, r in results.items()
-        if "ms" in r and not name.startswith(("meshgraph", "floor")) and name not in other_networks
+        name: figures
+        for name, figures in results.items()
+        if "ms" in figures and name not in not_peers
     }
     if peers:
-        line["**speed-up**"] = f"**{min(r['ms'] for r in peers.values()) / ours['ms']:.1f}x**"
+        fastest = min(figures["ms"] for figures in peers.values())
+        line["**speed-up**"] = f"**{fastest / ours['ms']:.1f}x**"
     for name in other_networks:
         if "ms" in results[name]:
             line[f"{name} takes"] = f"{results[name]['ms'] / ours['ms']:.1f}x"
@@ -69,86 +69,107 @@ def _comparison(row: dict[str, Any], kind: str, all_threads: int) -> dict[str, A
     if "peak_bytes" in ours:
         line["peak MB"] = _number(ours["peak_bytes"] / 1e6)
     if "peak_bytes" in ours and peers:
+        megabytes = {name: figures["peak_bytes"] / 1e6 for name, figures in peers.items()}
         first = next(iter(peers))
-        line[f"{first} MB"] = _number(peers[first]["peak_bytes"] / 1e6)
-        line["leanest peer MB"] = _number(min(r["peak_bytes"] for r in peers.values()) / 1e6)
+        line[f"{first} MB"] = _number(megabytes[first])
+        line["leanest peer MB"] = _number(min(megabytes.values()))
     return line
 
 
 def _per_edge(row: dict[str, Any]) -> dict[str, Any]:
-    ours, edges = row["contenders"]["meshgraph"], row["case"]["edges"]
+    ours = row["contenders"]["meshgraph"]
+    floor = row["contenders"]["floor"]
+    edges = row["case"]["edges"]
     return row["case"] | {
         "prepare ms": _number(ours["prepare_ms"]),
         "forward ns/edge": _number(1e6 * ours["forward"]["ms"] / edges),
-        "floor ns/edge": _number(1e6 * row["contenders"]["floor"]["forward"]["ms"] / edges),
+        "floor ns/edge": _number(1e6 * floor["forward"]["ms"] / edges),
         "forward + backward ns/edge": _number(1e6 * ours["both"]["ms"] / edges),
         "peak bytes/edge": _number(ours["both"]["peak_bytes"] / edges),
     }
 
 
+def _plain_table(rows: Sequence[dict[str, Any]]) -> str:
+    """For a suite without contenders. The sizes of one call stand together."""
+    calls = [row["case"].get("call") for row in rows]
+    lines = []
+    for row in sorted(rows, key=lambda row: calls.index(row["case"].get("call"))):
+        figures = {key.replace("_", " "): value for key, value in row.items() if key != "case"}
+        lines.append(row["case"] | figures)
+    return _markdown(lines)
+
+
+def _all_figures(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A contender's name and its figures, for each row and pass."""
+    for row in rows:
+        for name, passes in row["contenders"].items():
+            for kind in _PASSES.keys() & passes.keys():
+                yield name, passes[kind]
+
+
+def _comparison_tables(rows: Sequence[dict[str, Any]], all_threads: int) -> list[str]:
+    """A title and a table for each pass, and then why some contenders did not run."""
+    ran = {name for name, figures in _all_figures(rows) if "ms" in figures}
+    never_ran = rows[0]["contenders"].keys() - ran
+    parts = []
+    for kind, title in _PASSES.items():
+        lines = []
+        for row in rows:
+            if kind in row["contenders"]["meshgraph"]:
+                line = _comparison(row, kind, all_threads)
+                lines.append({column: line[column] for column in line if column not in never_ran})
+        if lines:
+            parts += [f"{title}, ms:", _markdown(lines)]
+    reasons = {
+        f"- n/a, {name}: {figures['unavailable']}"
+        for name, figures in _all_figures(rows)
+        if "unavailable" in figures
+    }
+    if reasons:
+        parts.append("\n".join(sorted(reasons)))
+    return parts
+
+
 def table(suite: str, results: dict[str, Any]) -> str:
     """One suite's results as Markdown."""
-    rows, versions = results["rows"], ", ".join(f"{k} {v}" for k, v in results["versions"].items())
-    parts = [f"{results['hardware']}, {results['threads']} threads; {versions}."]
+    rows = results["rows"]
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    heading = f"{results['hardware']}, {results['threads']} threads; {versions}."
     if "contenders" not in rows[0]:
-        # Sizes of one call together.
-        first = list(dict.fromkeys(r["case"].get("call") for r in rows))
-        rows = sorted(rows, key=lambda r: first.index(r["case"].get("call")))
-        lines = [r["case"] | {k.replace("_", " "): r[k] for k in r if k != "case"} for r in rows]
-        return "\n\n".join([*parts, _markdown(lines)])
-    if suite == "scaling":
-        return "\n\n".join([*parts, _markdown([_per_edge(row) for row in rows])])
-    absent = {
-        name
-        for name in rows[0]["contenders"]
-        if not any(
-            "ms" in r
-            for row in rows
-            for r in row["contenders"].get(name, {}).values()
-            if isinstance(r, dict)
-        )
-    }
-    for kind, title in _PASSES.items():
-        if lines := [
-            _comparison(row, kind, results["threads"])
-            for row in rows
-            if kind in row["contenders"]["meshgraph"]
-        ]:
-            parts += [
-                f"{title}, ms:",
-                _markdown([{k: v for k, v in x.items() if k not in absent} for x in lines]),
-            ]
-    reasons = {
-        f"- n/a, {name}: {r[kind]['unavailable']}"
-        for row in rows
-        for name, r in row["contenders"].items()
-        for kind in _PASSES
-        if "unavailable" in r.get(kind, {})
-    }
-    return "\n\n".join([*parts, "\n".join(sorted(reasons))]).rstrip()
+        parts = [_plain_table(rows)]
+    elif suite == "scaling":
+        parts = [_markdown([_per_edge(row) for row in rows])]
+    else:
+        parts = _comparison_tables(rows, results["threads"])
+    return "\n\n".join([heading, *parts])
+
+
+def _read_results(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def _section(match: re.Match[str]) -> str:
+    name = match[1]
+    suite, device = name.split("-")
+    options = "" if device == "cpu" else f" --device {device}"
+    text = f"`python -m benchmarks {suite}{options}` on {table(suite, _read_results(name))}"
+    return f"<!-- results {name} -->\n{text}\n<!-- end -->"
 
 
 def updated_page() -> str:
     """The docs page, with each ``<!-- results NAME -->`` section made from ``NAME.json``."""
+    sections = re.compile(r"<!-- results (\S+) -->.*?<!-- end -->", re.DOTALL)
+    return sections.sub(_section, PAGE.read_text())
 
-    def section(match: re.Match[str]) -> str:
-        results = json.loads((RESULTS / f"{match[1]}.json").read_text())
-        suite, device = match[1].split("-")
-        command = f"python -m benchmarks {suite}" + f" --device {device}" * (device != "cpu")
-        return f"<!-- results {match[1]} -->\n`{command}` on {table(suite, results)}\n<!-- end -->"
 
-    return re.sub(
-        r"<!-- results (\S+) -->.*?<!-- end -->", section, PAGE.read_text(), flags=re.DOTALL
-    )
+def main() -> None:
+    with atomic_path(PAGE) as page:
+        page.write_text(updated_page())
+    images = PAGE.parent / "images"
+    plots.attention(_read_results("attention-cpu"), images / "attention.png")
+    plots.graph_attention(_read_results("gat-cpu"), images / "gat.png")
+    plots.density(_read_results("density-cpu"), images / "density.png")
 
 
 if __name__ == "__main__":
-    with atomic_path(PAGE) as page:
-        page.write_text(updated_page())
-    results = {
-        name: json.loads((RESULTS / f"{name}-cpu.json").read_text())
-        for name in ("attention", "gat", "density")
-    }
-    plots.attention(results["attention"], PAGE.parent / "images" / "attention.png")
-    plots.graph_attention(results["gat"], PAGE.parent / "images" / "gat.png")
-    plots.density(results["density"], PAGE.parent / "images" / "density.png")
+    main()

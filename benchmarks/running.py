@@ -15,15 +15,19 @@ from benchmarks.report import table
 from meshgraph.io.atomic import atomic_path
 
 
-def environment(device: torch.device) -> dict[str, Any]:
+def _processor() -> str:
     from llvmlite.binding import get_host_cpu_name
 
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    cpu = f"{model[1] if model else platform.processor()} ({get_host_cpu_name()})"
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    name = model[1] if model else platform.processor()
+    return f"{name} ({get_host_cpu_name()})"
+
+
+def environment(device: torch.device) -> dict[str, Any]:
     packages = ["torch", "torch-geometric", "numba" if device.type == "cpu" else "triton"]
     return {
-        "hardware": cpu if device.type == "cpu" else torch.cuda.get_device_name(device),
+        "hardware": _processor() if device.type == "cpu" else torch.cuda.get_device_name(device),
         "threads": torch.get_num_threads(),
         "versions": {
             "Python": platform.python_version(),
@@ -43,9 +47,9 @@ def record(
     results = environment(device) | {"rows": []}
     for row in tqdm(rows, suite, total, unit=" cases"):
         results["rows"].append(row)
+        compact = json.dumps(results, separators=(",", ":"))
+        one_row_a_line = compact.replace('{"case"', '\n{"case"')
         with atomic_path(folder / f"{suite}-{device.type}.json") as scratch:
-            scratch.write_text(
-                json.dumps(results, separators=(",", ":")).replace('{"case"', '\n{"case"') + "\n"
-            )
+            scratch.write_text(one_row_a_line + "\n")
     print(table(suite, results), flush=True)
     return results

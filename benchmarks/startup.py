@@ -29,11 +29,13 @@ _FIRST_CALLS = {
 
 def startup_rows(quick: bool) -> Iterator[dict[str, Any]]:
     """Forward and backward, with numba's import and the sorting of the graph."""
-    for name, (setup, call) in list(_FIRST_CALLS.items())[: 1 if quick else None]:
+    for name in ["sparse_attention"] if quick else _FIRST_CALLS:
+        setup, call = _FIRST_CALLS[name]
         command = [sys.executable, "-c", _SCRIPT.format(setup=setup, call=call)]
         with tempfile.TemporaryDirectory() as cache:
             env = os.environ | {"NUMBA_CACHE_DIR": cache}
-            cold, warm = (float(subprocess.check_output(command, env=env)) for _ in range(2))
+            cold = float(subprocess.check_output(command, env=env))
+            warm = float(subprocess.check_output(command, env=env))
         yield {
             "case": {"call": name},
             "first_ever_ms": round(cold),

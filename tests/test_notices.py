@@ -25,7 +25,7 @@ def settings():
 before = settings()
 import meshgraph
 for module in pkgutil.walk_packages(meshgraph.__path__, "meshgraph."):
-    if not module.name.startswith("meshgraph.ops.gpu"):
+    if "triton" not in module.name and ".gpu" not in module.name:
         importlib.import_module(module.name)
 assert settings() == before, settings()
 """

@@ -43,35 +43,28 @@ def test_quickstart_learns_and_prints_once(tmp_path):
     assert denoised < 0.7 * noisy
     assert (tmp_path / "quickstart.png").read_bytes().startswith(b"\x89PNG")
     missing = python(tmp_path, ROOT / "examples/quickstart.py", "absent.obj")
-    assert (
-        missing.returncode == 1
-        and "absent.obj" in missing.stderr
-        and "Traceback" not in missing.stderr
-    )
+    assert missing.returncode == 1
+    assert "absent.obj" in missing.stderr
+    assert "Traceback" not in missing.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_docs_run_and_link(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, scope = page.read_text(), {}
+    text = page.read_text()
+    scope = {}  # a page's blocks build on each other
     for block in re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
         exec(block, scope)
-    assert all(
-        (page.parent / link).exists() for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)
-    )
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
 
 
 def documented_commands():
     text = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
     for block in re.findall(r"^```bash\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
-        lines = (
-            line.replace("$BODY", "data.smpl=a data.regressor=b") for line in block.splitlines()
-        )
-        yield from (
-            shlex.split(line, comments=True)[1:]
-            for line in lines
-            if line.startswith("meshgraph ") and "..." not in line
-        )
+        for line in block.replace("$BODY", "data.smpl=a data.regressor=b").splitlines():
+            if line.startswith("meshgraph ") and "..." not in line:
+                yield shlex.split(line, comments=True)[1:]
 
 
 @pytest.mark.parametrize("words", [*documented_commands()], ids=" ".join)
@@ -82,11 +75,10 @@ def test_documented_commands_are_accepted(words):
         inspect.signature(pkgutil.resolve_name(options.pop("function"))).bind(**options)
         return
     hydra = pytest.importorskip("hydra")
-    overrides = [
-        word.split(",")[0] if "-m" in words and "[" not in word else word
-        for word in words[1:]
-        if word != "-m"
-    ]
+    overrides = words[1:]
+    if "-m" in overrides:  # of a sweep, the first job
+        overrides.remove("-m")
+        overrides = [word if "[" in word else word.split(",")[0] for word in overrides]
     with hydra.initialize_config_dir(str(ROOT / "configs")):
         config = hydra.compose(words[0], overrides)
     assert not pytest.importorskip("omegaconf").OmegaConf.missing_keys(config)
@@ -107,13 +99,17 @@ def test_help_imports_no_torch():
 
 
 @pytest.mark.parametrize(
-    ("package", "words", "extra"),
-    [("timm", "detect", "vision"), ("av", "capture", "vision"), ("hydra", "train", "train")],
+    ("package", "command", "extra"),
+    [
+        ("timm", "detect a.mp4 -o a.bvh --trunk .", "vision"),
+        ("av", "capture a.mp4 -o a.bvh", "vision"),
+        ("hydra", "train", "train"),
+    ],
 )
-def test_a_missing_extra_is_named(package, words, extra, monkeypatch, tmp_path):
+def test_a_missing_extra_is_named(package, command, extra, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "a.mp4").write_text("a")
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, "hydra.core.hydra_config", raising=False)
-    files = [] if words == "train" else [str(tmp_path / "a.mp4"), "-o", str(tmp_path / "a.bvh")]
     with pytest.raises(SystemExit, match=rf"needs {package}.*\[{extra}\]"):
-        cli.main([words, *files, *["--trunk", "."] * (words == "detect")])
+        cli.main(command.split())

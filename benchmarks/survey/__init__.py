@@ -1,9 +1,5 @@
-"""Everything else that users call, at a usual size and at ten times that, beside a peer or floor.
+"""Everything else that users call, at a usual size and ten times that, beside a peer or floor."""
 
-Each module yields what is called, on what, the call, what it is set beside, and that call.
-"""
-
-import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,15 +7,24 @@ from typing import Any
 
 from benchmarks.harness import beside
 from benchmarks.survey import layers, meshes, motions, pictures, processes
+from benchmarks.survey.entry import Entry
+
+_LARGE = 10
+
+
+def _entries(scale: int, folder: Path) -> Iterator[Entry]:
+    """Later groups read the files that earlier ones wrote to ``folder``."""
+    yield from layers.entries(scale)
+    yield from meshes.entries(scale, folder)
+    yield from motions.entries(scale, folder)
+    yield from pictures.entries(scale, folder)
+    if scale == _LARGE:
+        yield from processes.entries(folder)
 
 
 def survey_rows(quick: bool) -> Iterator[dict[str, Any]]:
-    for scale in [1] if quick else [1, 10]:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)  # later groups read what earlier ones wrote
-            for call, size, *rest in itertools.chain(
-                layers.entries(scale),
-                *(group.entries(scale, folder) for group in (meshes, motions, pictures)),
-                processes.entries(folder) if scale == 10 else (),
-            ):
-                yield beside({"call": call, "input": size}, *rest)
+    for scale in [1] if quick else [1, _LARGE]:
+        with tempfile.TemporaryDirectory() as folder:
+            for entry in _entries(scale, Path(folder)):
+                labels = {"call": entry.name, "input": entry.size}
+                yield beside(labels, entry.call, entry.beside, entry.baseline)

@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import pad
 
 import meshgraph
-from benchmarks.harness import Entry
+from benchmarks.survey.entry import Entry
 from examples.lift_keypoints import walking_keypoints
 from examples.walking_film import to_pixels
 from meshgraph.datasets import MocapPoses
@@ -25,21 +25,57 @@ from meshgraph.pipelines.rotation_fitting import fit_animation
 def entries(scale: int, folder: Path) -> Iterator[Entry]:
     walk = pad(to_pixels(walking_keypoints())[..., :2], (0, 1), value=1)
     track = torch.cat([walk, walk.flip(0)] * 5 * scale).numpy()
-    clip, bvh, size = folder / "clip.json", folder / "bvh" / "clip.bvh", f"{len(track):,} frames"
+    size = f"{len(track):,} frames"
     poses = [{"image_id": t, "keypoints": pose.ravel().tolist()} for t, pose in enumerate(track)]
+    clip = folder / "clip.json"
     clip.write_text(json.dumps(poses))
+    yield Entry(
+        name="read_keypoints",
+        size=size,
+        call=partial(read_keypoints, clip),
+        beside="json.loads",
+        baseline=partial(json.loads, clip.read_bytes()),
+    )
+    yield Entry(
+        name="lift_track",
+        size=size,
+        call=partial(lift_track, track),
+        beside="lift",
+        baseline=partial(meshgraph.lift, track),
+    )
 
-    floor = partial(json.loads, clip.read_bytes())
-    yield "read_keypoints", size, partial(read_keypoints, clip), "json.loads", floor
-    yield "lift_track", size, partial(lift_track, track), "lift", partial(meshgraph.lift, track)
-    fit = partial(fit_animation, torch.from_numpy(lift_track(track).world))
-    animation, numbers = fit(), np.random.default_rng(0).random((len(track), 69))
-    yield "fit_animation", size, fit, "its forward kinematics", animation.positions
-    call = partial(write_bvh, bvh, animation)
-    yield "write_bvh", size, call, "np.savetxt", lambda: np.savetxt(io.BytesIO(), numbers, "%.4f")
-    yield "read_bvh", size, partial(read_bvh, bvh), "pybvh", partial(pybvh.read_bvh_file, bvh)
+    joints_3d = torch.from_numpy(lift_track(track).world)
+    animation = fit_animation(joints_3d)
+    yield Entry(
+        name="fit_animation",
+        size=size,
+        call=partial(fit_animation, joints_3d),
+        beside="its forward kinematics",
+        baseline=animation.positions,
+    )
+
+    bvh = folder / "bvh" / "clip.bvh"
+    channels = np.random.default_rng(0).random((len(track), 69))
+    yield Entry(
+        name="write_bvh",
+        size=size,
+        call=partial(write_bvh, bvh, animation),
+        beside="np.savetxt",
+        baseline=lambda: np.savetxt(io.BytesIO(), channels, "%.4f"),
+    )
+    yield Entry(
+        name="read_bvh",
+        size=size,
+        call=partial(read_bvh, bvh),
+        beside="pybvh",
+        baseline=partial(pybvh.read_bvh_file, bvh),
+    )
 
     count = 200 * scale
-    call = partial(MocapPoses(bvh.parent, augment=0.3).batch, 0, 1, count)
-    forward = partial(load_lifter(), torch.rand(count, 17, 3))
-    yield "MocapPoses.batch", f"{count:,} poses", call, "the lifter's forward", forward
+    yield Entry(
+        name="MocapPoses.batch",
+        size=f"{count:,} poses",
+        call=partial(MocapPoses(bvh.parent, augment=0.3).batch, seed=0, step=1, size=count),
+        beside="the lifter's forward",
+        baseline=partial(load_lifter(), torch.rand(count, 17, 3)),
+    )

@@ -9,7 +9,7 @@ import av
 from PIL import Image
 from torch.nn.functional import pad
 
-from benchmarks.harness import Entry
+from benchmarks.survey.entry import Entry
 from examples.lift_keypoints import walking_keypoints
 from examples.walking_film import to_pixels, walking_frames
 from meshgraph.datasets import CocoBodies, CocoPeople, MixedBodies, SyntheticBodies, read_coco
@@ -17,7 +17,8 @@ from meshgraph.graphs import Body, Skeleton
 from meshgraph.io import Video, read_image
 from meshgraph.io.video import write_video
 
-_FRAME, _BOX = 45, [260, 55, 130, 260]
+_FRAME = 45  # of the walking film, which serves as a photo
+_BOX = [260, 55, 130, 260]  # around the walker in it
 
 
 def _listing(photo: Path, count: int) -> str:
@@ -43,28 +44,55 @@ def _decode_photo(path: Path, times: int = 1) -> None:
 
 
 def entries(scale: int, folder: Path) -> Iterator[Entry]:
-    frames, big, film = list(walking_frames()), folder / "big.jpg", folder / "film.mp4"
-    side = round(1200 * scale**0.5)
-    frames[_FRAME].resize((side, side * 3 // 4)).save(big)
-    peer = partial(_decode_photo, big)
-    yield "read_image", f"{side:,} pixels wide", partial(read_image, big), "Pillow", peer
+    frames = list(walking_frames())
+    width = round(1200 * scale**0.5)
+    large_photo = folder / "large.jpg"
+    frames[_FRAME].resize((width, width * 3 // 4)).save(large_photo)
+    yield Entry(
+        name="read_image",
+        size=f"{width:,} pixels wide",
+        call=partial(read_image, large_photo),
+        beside="Pillow",
+        baseline=partial(_decode_photo, large_photo),
+    )
+
+    film = folder / "film.mp4"
     write_video(film, frames[:30] * scale, 30)
-    size, peer = f"{30 * scale} frames", partial(_decode_video, film)
-    yield "Video.frames", size, lambda: sum(1 for _ in Video(film).frames()), "PyAV", peer
+    yield Entry(
+        name="Video.frames",
+        size=f"{30 * scale} frames",
+        call=lambda: sum(1 for _ in Video(film).frames()),
+        beside="PyAV",
+        baseline=partial(_decode_video, film),
+    )
 
-    photos, photo = folder / "photos", folder / "photos" / "a.jpg"
+    photos = folder / "photos"
     photos.mkdir()
+    photo = photos / "a.jpg"
     frames[_FRAME].save(photo)
-    (folder / "photos.json").write_text(listing := _listing(photo, 1000 * scale))
-    floor = partial(json.loads, listing)
-    yield "read_coco", f"{1000 * scale:,} photos", partial(read_coco, photos), "json.loads", floor
+    listing = _listing(photo, 1000 * scale)
+    (folder / "photos.json").write_text(listing)
+    yield Entry(
+        name="read_coco",
+        size=f"{1000 * scale:,} photos",
+        call=partial(read_coco, photos),
+        beside="json.loads",
+        baseline=partial(json.loads, listing),
+    )
 
-    body, count = Body.default(), 2 * scale
+    body = Body.default()
     renders = SyntheticBodies(body, folder / "bvh", photos, vary=True)
-    for name, data in {
+    datasets = {
         "CocoPeople": CocoPeople(photos),
         "MixedBodies, photos": MixedBodies({"photos": CocoBodies(photos)}, body),
         "MixedBodies, renders": MixedBodies({"renders": renders}, body),
-    }.items():
-        call, floor = partial(data.batch, 0, 1, count), partial(_decode_photo, photo, count)
-        yield name, f"{count} samples", call, "decoding as many", floor
+    }
+    count = 2 * scale
+    for name, dataset in datasets.items():
+        yield Entry(
+            name=name,
+            size=f"{count} samples",
+            call=partial(dataset.batch, seed=0, step=1, size=count),
+            beside="decoding as many",
+            baseline=partial(_decode_photo, photo, times=count),
+        )

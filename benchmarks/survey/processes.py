@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Entry
+from benchmarks.survey.entry import Entry
 
 
 def _python(*words: str | Path) -> Callable[[], bytes]:
@@ -14,9 +14,27 @@ def _python(*words: str | Path) -> Callable[[], bytes]:
 
 
 def entries(folder: Path) -> Iterator[Entry]:
-    pyg, bare = _python("-c", "import torch_geometric.nn"), _python("-c", "")
-    yield "import meshgraph.nn", "", _python("-c", "import meshgraph.nn"), "importing PyG", pyg
-    yield "meshgraph --help", "", _python("-m", "meshgraph", "--help"), "starting Python", bare
-    for name in ("detect", "recover"):
-        call = _python("-m", "meshgraph", name, folder / "photos" / "a.jpg", "-o", folder / "out")
-        yield f"meshgraph {name}", "one photo", call, "importing PyG", pyg
+    import_pyg = _python("-c", "import torch_geometric.nn")
+    yield Entry(
+        name="import meshgraph.nn",
+        size="",
+        call=_python("-c", "import meshgraph.nn"),
+        beside="importing PyG",
+        baseline=import_pyg,
+    )
+    yield Entry(
+        name="meshgraph --help",
+        size="",
+        call=_python("-m", "meshgraph", "--help"),
+        beside="starting Python",
+        baseline=_python("-c", ""),
+    )
+    photo = folder / "photos" / "a.jpg"
+    for command in ("detect", "recover"):
+        yield Entry(
+            name=f"meshgraph {command}",
+            size="one photo",
+            call=_python("-m", "meshgraph", command, photo, "-o", folder / "out"),
+            beside="importing PyG",
+            baseline=import_pyg,
+        )
