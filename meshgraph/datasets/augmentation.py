@@ -3,28 +3,39 @@
 import numpy as np
 from PIL import Image, ImageFilter
 
-_GREY = np.array([0.299, 0.587, 0.114])
+_LUMINANCE = np.array([0.299, 0.587, 0.114])  # of red, green and blue
+_MID_GREY = 110  # the level that a change of contrast leaves as it is
+_GREYSCALE_CHANCE = 0.05
+_BLUR_CHANCE = 0.12
 
 
 def recolour(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """Changes saturation, tint, contrast and brightness, and blurs at times."""
-    saturation = 0.0 if random.random() < 0.05 else random.uniform(0.5, 1.4)
-    matrix = saturation * np.eye(3) + (1 - saturation) * _GREY
+    saturation = 0.0 if random.random() < _GREYSCALE_CHANCE else random.uniform(0.5, 1.4)
     contrast = random.uniform(0.7, 1.25)
-    matrix *= contrast * np.exp(random.normal(0, 0.06, (3, 1)))
-    shift = np.full(3, 110 * (1 - contrast) + random.normal(0, 14))
-    image = image.convert("RGB", tuple(np.column_stack([matrix, shift]).ravel()))
-    if random.random() < 0.12:
+    tint = np.exp(random.normal(0, 0.06, (3, 1)))
+    brightness = random.normal(0, 14)
+
+    # All four are one affine map of the colours, which Pillow applies in one pass.
+    matrix = saturation * np.eye(3) + (1 - saturation) * _LUMINANCE
+    matrix *= contrast * tint
+    offset = np.full(3, _MID_GREY * (1 - contrast) + brightness)
+    image = image.convert("RGB", tuple(np.column_stack([matrix, offset]).ravel()))
+
+    if random.random() < _BLUR_CHANCE:
         image = image.filter(ImageFilter.BoxBlur(random.uniform(0.5, 1.5)))
     return image
 
 
 def occlude(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Covers a rectangle with a mirrored and enlarged bit of the picture's edge."""
-    size = np.array(image.size)
-    extent = np.ceil(size * random.uniform(0.08, 0.3, 2)).astype(int)
-    corner = random.integers(0, 2, 2) * (size - extent / 2)
-    patch = image.resize(tuple(extent), box=(*corner, *(corner + extent / 2)))
+    """Covers a random rectangle with one of the picture's corners, enlarged twice."""
+    image_size = np.array(image.size)
+    patch_size = np.ceil(image_size * random.uniform(0.08, 0.3, 2)).astype(int)
+    source_size = patch_size / 2
+    source = random.integers(0, 2, 2) * (image_size - source_size)
+    patch = image.resize(tuple(patch_size), box=(*source, *(source + source_size)))
+
+    destination = random.integers(0, image_size - patch_size + 1)
     covered = image.copy()
-    covered.paste(patch, tuple(random.integers(0, size - extent + 1).tolist()))
+    covered.paste(patch, tuple(destination.tolist()))
     return covered

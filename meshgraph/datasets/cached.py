@@ -1,6 +1,7 @@
 """Runs a frozen backbone over a fixed number of training samples once, in place of every step."""
 
 import hashlib
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,60 +12,85 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import trange
 
+from meshgraph.datasets.protocols import TrainingData
 from meshgraph.io.atomic import atomic_path
 from meshgraph.models import Backbone
 
-_CHUNK, _AT_ONCE = 64, 4
+_SAMPLES_PER_FILE = 64
+_BACKBONE_BATCH_SIZE = 4
+
+
+def _fingerprint(backbone: Backbone, first_batch: tuple[Tensor, ...]) -> str:
+    """The start of the files' names, so that other data or another backbone gets other files."""
+    digest = hashlib.sha256(repr(backbone.config).encode())
+    for column in first_batch:
+        digest.update(column.contiguous().numpy())
+    return digest.hexdigest()[:16]
+
+
+@torch.no_grad()
+def _write_features(path: Path, batch: Any, backbone: Backbone) -> None:
+    """Stores each level's maps, channels last, as ``map0``, ``map1``..., and the labels by name."""
+    images = batch[0]
+    outputs = [backbone(part) for part in images.split(_BACKBONE_BATCH_SIZE)]
+
+    tensors = {}
+    for level, maps in enumerate(zip(*outputs, strict=True)):
+        tensors[f"map{level}"] = torch.cat(maps).movedim(1, -1).bfloat16()
+    for name in batch._fields[1:]:
+        tensors[name] = getattr(batch, name)
+
+    with atomic_path(path) as scratch:
+        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, scratch)
 
 
 class CachedFeatures:
-    """A dataset whose batches hold the backbone's maps in place of their first column, the images.
+    """A dataset whose batches hold the backbone's maps in place of the images.
 
     The maps are kept in bfloat16 files, which are mapped into memory. Those that exist are used
     again, so the work resumes and can be extended.
 
     Args:
-        source: A dataset with ``batch`` and ``skeleton``.
+        source: A dataset whose batches have the images as their first field, and then labels.
         samples: How many to draw from ``source``, rounded up to a multiple of 64.
+        folder: Where the files are kept.
     """
 
     def __init__(
         self,
-        source: Any,
+        source: TrainingData[Any],
         backbone: Backbone,
         samples: int,
         folder: str | os.PathLike[str],
     ) -> None:
         if samples < 1 or not backbone.frozen:
             raise ValueError("a cache needs a frozen backbone and a positive number of samples")
-        probe = source.batch(0, 0, _CHUNK)
-        self.skeleton, self._kind, self._chunks = source.skeleton, type(probe), []
-        # Other data or another backbone gets other files.
-        digest = hashlib.sha256(repr(backbone.config).encode())
-        for column in probe:
-            digest.update(column.contiguous().numpy())
-        for chunk in trange(-(-samples // _CHUNK), desc="features", leave=False, disable=None):
-            path = Path(folder) / f"{digest.hexdigest()[:16]}-{chunk:05}.safetensors"
-            if not path.exists():
-                self._write(path, source.batch(0, chunk, _CHUNK), backbone)
-            self._chunks.append(load_file(path))
+        first_batch = source.batch(0, 0, _SAMPLES_PER_FILE)
+        self.skeleton = source.skeleton
+        self._batch_type = type(first_batch)
+        self._label_names = first_batch._fields[1:]
 
-    @staticmethod
-    @torch.no_grad()
-    def _write(path: Path, batch: Any, backbone: Backbone) -> None:
-        levels = zip(*map(backbone, batch[0].split(_AT_ONCE)), strict=True)
-        tensors = {f"map{i}": torch.cat(x).movedim(1, -1).bfloat16() for i, x in enumerate(levels)}
-        tensors |= {name: getattr(batch, name) for name in batch._fields[1:]}
-        with atomic_path(path) as scratch:
-            save_file({name: x.cpu().contiguous() for name, x in tensors.items()}, scratch)
+        fingerprint = _fingerprint(backbone, first_batch)
+        num_files = math.ceil(samples / _SAMPLES_PER_FILE)
+        self._files: list[dict[str, Tensor]] = []
+        for number in trange(num_files, desc="features", leave=False, disable=None):
+            path = Path(folder) / f"{fingerprint}-{number:05}.safetensors"
+            if not path.exists():
+                _write_features(path, source.batch(0, number, _SAMPLES_PER_FILE), backbone)
+            self._files.append(load_file(path))
+        self._num_levels = len(self._files[0]) - len(self._label_names)
+
+    def _gather(self, name: str, samples: np.ndarray) -> Tensor:
+        """The rows of the stored tensor ``name`` for these samples."""
+        places = [divmod(sample, _SAMPLES_PER_FILE) for sample in samples]
+        return torch.stack([self._files[number][name][row] for number, row in places])
 
     def batch(self, seed: int, step: int, size: int) -> Any:
-        """A training batch that depends on its arguments alone."""
-        chosen = np.random.default_rng([seed, step]).integers(_CHUNK * len(self._chunks), size=size)
+        """A training batch of the source's type, which depends on the arguments alone."""
+        random = np.random.default_rng([seed, step])
+        samples = random.integers(_SAMPLES_PER_FILE * len(self._files), size=size)
 
-        def gather(name: str) -> Tensor:
-            return torch.stack([self._chunks[i // _CHUNK][name][i % _CHUNK] for i in chosen])
-
-        labels = self._kind._fields[1:]
-        levels = range(len(self._chunks[0]) - len(labels))
-        return self._kind([gather(f"map{i}").movedim(-1, 1) for i in levels], *map(gather, labels))
+        levels = range(self._num_levels)
+        maps = [self._gather(f"map{level}", samples).movedim(-1, 1) for level in levels]
+        labels = [self._gather(name, samples) for name in self._label_names]
+        return self._batch_type(maps, *labels)

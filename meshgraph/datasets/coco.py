@@ -1,6 +1,5 @@
 """Photos with keypoints, in COCO's format."""
 
-import itertools
 import json
 import os
 from collections import defaultdict
@@ -10,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from meshgraph.datasets.parts import check_part
 from meshgraph.graphs import Skeleton
 from meshgraph.io.files import reading
 from meshgraph.io.images import read_image
 
 COCO17 = Skeleton.named("coco17")
-_VALIDATION_SHARE, _MOST_VALIDATION = 12, 500  # one photo in twelve
+_VALIDATION_STRIDE = 12  # one photo in twelve
+_MAX_VALIDATION_PHOTOS = 500
+
+type _Json = dict[str, Any]
 
 
 class Photo(NamedTuple):
@@ -27,10 +30,24 @@ class Photo(NamedTuple):
     boxes: np.ndarray
     """``[P, 4]``: x0, y0, x1, y1."""
     areas: np.ndarray
+    """``[P]``: how many pixels each person covers."""
     crowds: np.ndarray
+    """``[P]``: whether a box is around a crowd, and not one person."""
     height: float
+    """The photo's height in pixels when it was labelled."""
+
+    @property
+    def keypoint_counts(self) -> np.ndarray:
+        """``[P]``: how many of each person's keypoints are labelled."""
+        return (self.keypoints[..., 2] > 0).sum(1)
+
+    @property
+    def box_sizes(self) -> np.ndarray:
+        """``[P, 2]``: the boxes' widths and heights."""
+        return self.boxes[:, 2:] - self.boxes[:, :2]
 
     def image(self) -> Image.Image:
+        """Reads the file."""
         image = read_image(self.path)
         if image.height != self.height:
             raise ValueError(
@@ -39,48 +56,94 @@ class Photo(NamedTuple):
         return image
 
     def prominent(self, fewest: int = 8, least_height: float = 1 / 3) -> np.ndarray:
-        """``[P]``: who has that many keypoints, and a box of that share of the photo's height."""
-        sides = self.boxes[:, 2:] - self.boxes[:, :2]
-        tall = (sides[:, 1] >= least_height * self.height) & sides.any(1)
-        return tall & ((self.keypoints[..., 2] > 0).sum(1) >= fewest)
+        """``[P]``: who is large and well labelled.
+
+        Args:
+            fewest: The labelled keypoints that a person needs.
+            least_height: Of their box, as a share of the photo's.
+        """
+        sizes = self.box_sizes
+        is_tall = sizes[:, 1] >= least_height * self.height
+        return is_tall & sizes.any(1) & (self.keypoint_counts >= fewest)
 
 
-def _columns(people: list[dict[str, Any]], layout: Skeleton) -> tuple[np.ndarray, ...]:
-    """The arrays of a :class:`Photo`, for the people of all photos at once."""
-    blank = [0] * (3 * len(layout))
-    points = np.array([p.get("keypoints") or blank for p in people], float)
-    points = layout.convert(points.reshape(len(people), len(layout), 3), COCO17, confidence=True)
-    boxes = np.array([p["bbox"] for p in people], float).reshape(len(people), 4)
-    if not (sound := np.isfinite(boxes).all(1) & (boxes[:, 2:] >= 0).all(1)).all():
-        image = people[sound.argmin()]["image_id"]
-        raise ValueError(f"a box in the image {image!r} has a negative or undefined size")
-    halves = (boxes[:, 2] * boxes[:, 3] / 2).tolist()
-    areas = np.array([p.get("area", half) for p, half in zip(people, halves, strict=True)], float)
-    boxes[:, 2:] += boxes[:, :2]
-    crowds = np.array([bool(p.get("iscrowd")) for p in people], bool)
-    return np.where(points[..., 2:] > 0, points, 0), boxes, areas, crowds
+def _keypoint_category(categories: list[_Json]) -> _Json:
+    for category in categories:
+        if category.get("keypoints"):
+            return category
+    raise ValueError("no category in it has keypoints")
 
 
-def _photos(folder: Path, data: dict[str, Any]) -> list[Photo]:
-    kinds = [kind for kind in data["categories"] if kind.get("keypoints")]
-    if not kinds:
-        raise ValueError("no category in it has keypoints")
-    names = [name.lower().replace(" ", "_") for name in kinds[0]["keypoints"]]
+def _layout(category: _Json) -> Skeleton:
+    """The category's keypoints as a chain, since only their names matter."""
+    names = [name.lower().replace(" ", "_") for name in category["keypoints"]]
     if not set(names) & set(COCO17.names):
-        raise ValueError(
-            f"none of its keypoints has one of COCO's names, such as {COCO17.names[5]}"
+        raise ValueError("none of its keypoints has one of COCO's names, such as left_shoulder")
+    return Skeleton(names, range(-1, len(names) - 1))
+
+
+def _keypoints(people: list[_Json], layout: Skeleton) -> np.ndarray:
+    """``[P, 17, 3]``, with zeros where they are not labelled."""
+    unlabelled = [0] * (3 * len(layout))
+    stored = np.array([person.get("keypoints") or unlabelled for person in people], float)
+    stored = stored.reshape(len(people), len(layout), 3)
+    keypoints = layout.convert(stored, COCO17, confidence=True)
+    return np.where(keypoints[..., 2:] > 0, keypoints, 0)
+
+
+def _boxes_and_areas(people: list[_Json]) -> tuple[np.ndarray, np.ndarray]:
+    """``[P, 4]`` and ``[P]``. A person without an area gets half of their box's."""
+    stored = np.array([person["bbox"] for person in people], float).reshape(len(people), 4)
+    corners = stored[:, :2]
+    sizes = stored[:, 2:]
+    is_valid = np.isfinite(stored).all(1) & (sizes >= 0).all(1)
+    if not is_valid.all():
+        image_id = people[is_valid.argmin()]["image_id"]
+        raise ValueError(f"a box in the image {image_id!r} has a negative or undefined size")
+
+    halves = (sizes.prod(1) / 2).tolist()
+    areas = [person.get("area", half) for person, half in zip(people, halves, strict=True)]
+    return np.hstack([corners, corners + sizes]), np.array(areas, float)
+
+
+def _photos(folder: Path, content: _Json) -> list[Photo]:
+    category = _keypoint_category(content["categories"])
+    layout = _layout(category)
+    people_by_image = defaultdict(list)
+    for person in content["annotations"]:
+        if person["category_id"] == category["id"]:
+            people_by_image[person["image_id"]].append(person)
+
+    # For speed, the people of all photos are converted at once, and each photo takes its rows.
+    people = [person for image in content["images"] for person in people_by_image[image["id"]]]
+    keypoints = _keypoints(people, layout)
+    boxes, areas = _boxes_and_areas(people)
+    crowds = np.array([bool(person.get("iscrowd")) for person in people], bool)
+
+    photos = []
+    start = 0
+    for image in content["images"]:
+        rows = slice(start, start + len(people_by_image[image["id"]]))
+        photo = Photo(
+            path=folder / image["file_name"],
+            keypoints=keypoints[rows],
+            boxes=boxes[rows],
+            areas=areas[rows],
+            crowds=crowds[rows],
+            height=image["height"],
         )
-    layout, people = Skeleton(names, range(-1, len(names) - 1)), defaultdict(list)
-    for person in data["annotations"]:
-        if person["category_id"] == kinds[0]["id"]:
-            people[person["image_id"]].append(person)
-    groups = [people[image["id"]] for image in data["images"]]
-    columns = _columns([person for group in groups for person in group], layout)
-    spans = itertools.pairwise([0, *itertools.accumulate(map(len, groups))])
-    return [
-        Photo._make((folder / image["file_name"], *(x[a:b] for x in columns), image["height"]))
-        for image, (a, b) in zip(data["images"], spans, strict=True)
-    ]
+        photos.append(photo)
+        start = rows.stop
+    return photos
+
+
+def _select_part(photos: list[Photo], part: str) -> list[Photo]:
+    if part == "all" or len(photos) <= 1:
+        return photos
+    stride = max(_VALIDATION_STRIDE, len(photos) // _MAX_VALIDATION_PHOTOS)
+    if part == "validation":
+        return photos[::stride]
+    return [photo for index, photo in enumerate(photos) if index % stride != 0]
 
 
 def read_coco(
@@ -95,19 +158,19 @@ def read_coco(
         part: ``"all"``, or ``"validation"`` for every twelfth photo, 500 at most, or ``"train"``
             for the others.
     """
-    if part not in ("all", "train", "validation"):
-        raise ValueError(f"part must be 'all', 'train' or 'validation', got {part!r}")
+    check_part(part)
     path = Path(annotations or f"{Path(images)}.json")
     with reading(path):
         try:
             photos = _photos(Path(images), json.loads(path.read_bytes()))
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"it is not in COCO's keypoint format ({error!r})") from error
-    if absent := [photo.path for photo in photos if not photo.path.is_file()]:
+
+    absent = [photo.path for photo in photos if not photo.path.is_file()]
+    if absent:
         raise ValueError(f"{path} names {len(absent):,} files that are missing, first {absent[0]}")
-    if part != "all" and len(photos) > 1:
-        step = max(_VALIDATION_SHARE, len(photos) // _MOST_VALIDATION)
-        photos = [p for i, p in enumerate(photos) if (i % step == 0) == (part == "validation")]
-    if not any(photo.keypoints[..., 2].any() for photo in photos):
+
+    photos = _select_part(photos, part)
+    if not any(photo.keypoint_counts.any() for photo in photos):
         raise ValueError(f"{path} has no labelled person for the part {part!r}")
     return photos

@@ -12,34 +12,58 @@ from meshgraph.datasets.augmentation import occlude, recolour
 from meshgraph.datasets.coco import COCO17, Photo, read_coco
 from meshgraph.geometry.crops import Crop, pixels
 
-_MOST_PEOPLE = 32  # in one view; any more are masked out together
+_MAX_PEOPLE = 32  # in one view; any more are masked out together
+_MAX_ZOOM = 3.0
+_FULL_WEIGHT_SIDE = 100  # pixels; smaller people are chosen less
+_TURN_CHANCE = 0.6
+_TURN_STD = 0.3  # radians
+_OCCLUSION_CHANCE = 0.25
+_BOX_CORNERS = [[0, 1], [2, 1], [0, 3], [2, 3]]  # as columns of x0, y0, x1, y1
 
 
 class People(NamedTuple):
-    """``B`` views, with people padded by zeros. Places run from 0 to 1 across a view."""
+    """``B`` views, with people padded by zeros. Coordinates run from 0 to 1 across a view."""
 
     images: Tensor
     """``[B, 3, S, S]`` bytes."""
     keypoints: Tensor
-    """``[B, P, 17, 3]``."""
+    """``[B, P, 17, 3]``: x, y, and above 0 where labelled."""
     boxes: Tensor
-    """``[B, P, 4]``."""
+    """``[B, P, 4]``: x0, y0, x1, y1."""
 
 
-def _labels(photo: Photo, crop: Crop) -> tuple[np.ndarray, np.ndarray]:
-    keypoints = photo.keypoints[:, COCO17.mirrored if crop.mirrored else slice(None)].copy()
+def _sampling_weights(photo: Photo) -> np.ndarray:
+    """``[P]``: how often a view is centred on each person."""
+    counts = photo.keypoint_counts
+    size_weights = np.minimum(photo.box_sizes.max(1) / _FULL_WEIGHT_SIDE, 1)
+    # Each view shows the person's neighbours too, so those in groups are chosen less.
+    group_size = max((counts > 0).sum(), 1)
+    return counts * size_weights / group_size**0.5
+
+
+def _padded(rows: np.ndarray) -> Tensor:
+    """Exactly ``_MAX_PEOPLE`` rows, in float32."""
+    padded = np.zeros((_MAX_PEOPLE, *rows.shape[1:]), np.float32)
+    padded[: len(rows)] = rows[:_MAX_PEOPLE]
+    return torch.from_numpy(padded)
+
+
+def _labels_in_crop(photo: Photo, crop: Crop) -> tuple[Tensor, Tensor]:
+    """The keypoints and boxes of the people whom the crop shows, as in :class:`People`."""
+    keypoints = photo.keypoints[:, COCO17.mirrored] if crop.mirrored else photo.keypoints.copy()
     keypoints[..., :2] = crop.inside(keypoints[..., :2])
-    corners = crop.inside(photo.boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]])
+    corners = crop.inside(photo.boxes[:, _BOX_CORNERS])
     boxes = np.concatenate([corners.min(1), corners.max(1)], 1)
+
     shown = (boxes[:, :2] < 1).all(1) & (boxes[:, 2:] > 0).all(1)
-    keypoints, boxes = keypoints[shown], boxes[shown]
-    if len(boxes) > _MOST_PEOPLE:
-        rest = boxes[_MOST_PEOPLE - 1 :]
-        rest[0], keypoints[_MOST_PEOPLE - 1] = [*rest[:, :2].min(0), *rest[:, 2:].max(0)], 0
-    return tuple(  # type: ignore[return-value]
-        np.concatenate([x, np.zeros((_MOST_PEOPLE, *x.shape[1:]))])[:_MOST_PEOPLE].astype("f4")
-        for x in (keypoints, boxes)
-    )
+    keypoints = keypoints[shown]
+    boxes = boxes[shown]
+    if len(boxes) > _MAX_PEOPLE:
+        # The last row becomes one unlabelled box around all who do not fit.
+        last = _MAX_PEOPLE - 1
+        boxes[last] = [*boxes[last:, :2].min(0), *boxes[last:, 2:].max(0)]
+        keypoints[last] = 0
+    return _padded(keypoints), _padded(boxes)
 
 
 class CocoPeople:
@@ -62,38 +86,49 @@ class CocoPeople:
         size: int = 256,
         person: tuple[float, float] = (100, 340),
     ) -> None:
-        self.photos, self.size, self.person = read_coco(images, annotations, part), size, person
-        self._people, chances = [], []
-        for photo in self.photos:
-            labelled = (photo.keypoints[..., 2] > 0).sum(1)
-            sides = (photo.boxes[:, 2:] - photo.boxes[:, :2]).max(1)
-            self._people += [(photo, box) for box in photo.boxes]
-            # Each view shows the person's neighbours too, so those in groups are chosen less.
-            chances += list(
-                labelled * np.minimum(sides / 100, 1) / max(np.sign(labelled).sum(), 1) ** 0.5
-            )
-        self._cumulative = np.cumsum(chances)
+        self.photos = read_coco(images, annotations, part)
+        self.size = size
+        self.person = person
+        self._people = [(photo, box) for photo in self.photos for box in photo.boxes]
+        weights = np.concatenate([_sampling_weights(photo) for photo in self.photos])
+        self._cumulative_weights = weights.cumsum()
 
-    def _view(self, random: np.random.Generator) -> People:
-        photo, box = self._people[
-            self._cumulative.searchsorted(random.random() * self._cumulative[-1], "right")
-        ]
-        image, (x, y, long_side, *_) = photo.image(), Crop.around(box, 1.0)
-        side = self.size / min(np.exp(random.uniform(*np.log(self.person))) / long_side, 3.0)
-        centre = [x, y] + random.uniform(-1, 1, 2) * max(abs(side - long_side) / 2, side / 8)
-        room = np.maximum(np.array(image.size) - 0.85 * side, 0) / 2  # little of it is padding
-        centre = np.array(image.size) / 2 + (centre - np.array(image.size) / 2).clip(-room, room)
-        angle = random.normal(0, 0.3) * (random.random() < 0.6)
-        crop = Crop(centre[0], centre[1], side, angle, random.random() < 0.5)
+    def _random_crop(
+        self, box: np.ndarray, image_size: np.ndarray, random: np.random.Generator
+    ) -> Crop:
+        person = Crop.around(box, margin=1.0)
+        side_in_view = np.exp(random.uniform(*np.log(self.person)))
+        zoom = min(side_in_view / person.side, _MAX_ZOOM)
+        side = self.size / zoom
+
+        max_shift = max(abs(side - person.side) / 2, side / 8)
+        centre = np.array([person.x, person.y]) + random.uniform(-1, 1, 2) * max_shift
+        # Kept so near to the photo's middle that little of the view is padding.
+        middle = image_size / 2
+        room = np.maximum(image_size - 0.85 * side, 0) / 2
+        x, y = middle + (centre - middle).clip(-room, room)
+
+        angle = random.normal(0, _TURN_STD)
+        is_turned = random.random() < _TURN_CHANCE
+        return Crop(x, y, side, angle * is_turned, mirrored=random.random() < 0.5)
+
+    def _random_view(self, random: np.random.Generator) -> People:
+        """One sample, without the batch's dimension."""
+        draw = random.random() * self._cumulative_weights[-1]
+        photo, box = self._people[self._cumulative_weights.searchsorted(draw, "right")]
+        image = photo.image()
+        crop = self._random_crop(box, np.array(image.size), random)
+
         view = recolour(crop.cut(image, self.size), random)
-        if random.random() < 0.25:
+        if random.random() < _OCCLUSION_CHANCE:
             view = occlude(view, random)
-        return People(pixels(view), *map(torch.from_numpy, _labels(photo, crop)))
+        keypoints, boxes = _labels_in_crop(photo, crop)
+        return People(pixels(view), keypoints, boxes)
 
     def batch(self, seed: int, step: int, size: int) -> People:
         """A training batch that depends on its arguments alone."""
         random = np.random.default_rng([seed, step])
-        return default_collate([self._view(random) for _ in range(size)])
+        return default_collate([self._random_view(random) for _ in range(size)])
 
     def fixed(self) -> list[Photo]:
         """The whole photos, to evaluate on."""

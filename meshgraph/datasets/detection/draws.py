@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from meshgraph.datasets.lifting.recorded import generator
+from meshgraph.datasets.seeding import combined_seed
 
 
 class Draws:
@@ -11,7 +11,7 @@ class Draws:
 
     def __init__(self, device: torch.device, *seeds: int) -> None:
         self.device = device
-        self._generator = torch.Generator(device).manual_seed(generator(*seeds).initial_seed())
+        self._generator = torch.Generator(device).manual_seed(combined_seed(*seeds))
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
         return torch.empty(shape, device=self.device).uniform_(low, high, generator=self._generator)
@@ -26,6 +26,5 @@ class Draws:
     def integers(self, *shape: int, below: int) -> Tensor:
         return torch.randint(below, shape, generator=self._generator, device=self.device)
 
-    def order(self, count: int) -> Tensor:
-        """A permutation."""
+    def permutation(self, count: int) -> Tensor:
         return self.uniform(count).argsort()

@@ -14,11 +14,13 @@ from meshgraph.models import CropPoseNet
 _UPPER_BODY = 0.14
 _LOWER_BODY = 0.06
 _ALL_JOINTS = 0.15
+_MIN_JOINTS = 4  # that such a box needs
 _HIPS = slice(11, 13)  # in coco17, the upper body comes before them and the legs after
+_FAR = 1e6  # pixels: beyond any picture
 
 
 class Frames(NamedTuple):
-    """``B`` parallelograms in pictures."""
+    """Where ``B`` crops lie in their pictures, as parallelograms."""
 
     centres: Tensor
     """``[B, 2]``, in pixels."""
@@ -27,7 +29,7 @@ class Frames(NamedTuple):
     down: Tensor
     """``[B, 2]``: from its top edge to its bottom one."""
 
-    def part(self, rows: slice) -> "Frames":
+    def take(self, rows: slice) -> "Frames":
         return Frames._make(column[rows] for column in self)
 
     @property
@@ -44,34 +46,63 @@ class Frames(NamedTuple):
 
     def cut(self, pictures: Tensor, size: tuple[int, int]) -> Tensor:
         """``[B, C, *size]`` from square float pictures ``[B, C, S, S]``, with 0 outside them."""
-        y, x = ((torch.arange(side, device=pictures.device) + 0.5) / side - 0.5 for side in size)
-        centres, across, down = (
-            column.view(-1, 1, 1, 2) * (2 / pictures.shape[-1]) for column in self
-        )
-        grid = (centres - 1 + x.view(-1, 1) * across) + y.view(-1, 1, 1) * down
+        height, width = size
+        x = _pixel_centres(width, pictures.device).view(-1, 1)
+        y = _pixel_centres(height, pictures.device).view(-1, 1, 1)
+
+        # grid_sample's coordinates run from -1 to 1 across a picture.
+        scale = 2 / pictures.shape[-1]
+        centres = self.centres.view(-1, 1, 1, 2) * scale - 1
+        across = self.across.view(-1, 1, 1, 2) * scale
+        down = self.down.view(-1, 1, 1, 2) * scale
+        grid = centres + x * across + y * down
         return functional.grid_sample(pictures, grid, align_corners=False)
+
+
+def _pixel_centres(count: int, device: torch.device) -> Tensor:
+    """``[count]``, along a side that runs from -0.5 to 0.5."""
+    return (torch.arange(count, device=device) + 0.5) / count - 0.5
 
 
 def _cross(first: Tensor, second: Tensor) -> Tensor:
     return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
 
 
+def _box_around(points: Tensor, chosen: Tensor, person_boxes: Tensor) -> Tensor:
+    """``[B, 4]``: a loose box around the ``chosen`` points, never tiny beside the person's."""
+    ignored = ~chosen.unsqueeze(-1)
+    low = points.masked_fill(ignored, _FAR).amin(1)
+    high = points.masked_fill(ignored, -_FAR).amax(1)
+    long_side = (person_boxes[:, 2:] - person_boxes[:, :2]).amax(1, keepdim=True)
+    half_size = (0.6 * (high - low)).maximum(0.18 * long_side)
+    middle = (low + high) / 2
+    return torch.cat([middle - half_size, middle + half_size], 1)
+
+
 def _random_boxes(boxes: Tensor, points: Tensor, labelled: Tensor, draws: Draws) -> Tensor:
     """The person's box, or one around the joints of their upper body, lower body or whole body."""
-    count, joints = labelled.shape
-    joint = torch.arange(joints, device=boxes.device)
+    count, num_joints = labelled.shape
     kind = draws.uniform(count, 1)
-    upper = joint < torch.where(draws.chance(count, 1, p=0.5), _HIPS.start, _HIPS.stop)
-    lower = joint >= _HIPS.start
-    chosen = torch.where(kind < _UPPER_BODY, upper, lower | (kind > _UPPER_BODY + _LOWER_BODY))
-    chosen = (chosen & labelled).unsqueeze(-1)
-    low = points.masked_fill(~chosen, 1e6).amin(1)
-    high = points.masked_fill(~chosen, -1e6).amax(1)
-    long_side = (boxes[:, 2:] - boxes[:, :2]).amax(1, keepdim=True)
-    half = (0.6 * (high - low)).maximum(0.18 * long_side)
-    middle = (low + high) / 2
-    taken = (kind < _UPPER_BODY + _LOWER_BODY + _ALL_JOINTS) & (chosen.sum(1) >= 4)
-    return torch.where(taken, torch.cat([middle - half, middle + half], 1), boxes)
+    wants_upper_body = kind < _UPPER_BODY
+    wants_all_joints = kind > _UPPER_BODY + _LOWER_BODY
+    wants_joints = kind < _UPPER_BODY + _LOWER_BODY + _ALL_JOINTS
+
+    joint = torch.arange(num_joints, device=boxes.device)
+    without_hips = draws.chance(count, 1, p=0.5)
+    in_upper_body = joint < torch.where(without_hips, _HIPS.start, _HIPS.stop)
+    in_lower_body = joint >= _HIPS.start
+    wanted = torch.where(wants_upper_body, in_upper_body, in_lower_body | wants_all_joints)
+
+    chosen = wanted & labelled
+    has_enough = chosen.sum(1, keepdim=True) >= _MIN_JOINTS
+    return torch.where(wants_joints & has_enough, _box_around(points, chosen, boxes), boxes)
+
+
+def _random_angles(count: int, draws: Draws) -> Tensor:
+    """``[count, 1]`` radians: mostly slight or 0, and at times any."""
+    slight = draws.normal(count, 1, std=0.45) * draws.chance(count, 1, p=0.65)
+    any_angle = draws.uniform(count, 1, low=-math.pi, high=math.pi)
+    return torch.where(draws.chance(count, 1, p=0.06), any_angle, slight)
 
 
 def random_frames(
@@ -87,16 +118,20 @@ def random_frames(
     """
     count = len(boxes)
     low, high = _random_boxes(boxes, points, labelled, draws).chunk(2, 1)
-    box_width, box_height = (high - low).chunk(2, 1)
-    height = CropPoseNet.margin * box_height.maximum(box_width / aspect)
-    height = height * draws.normal(count, 1, std=0.19).clamp(-0.4, 0.45).exp()
-    width = aspect * height * draws.normal(count, 1, std=0.08).exp()
-    width = torch.where(draws.chance(count, 1, p=0.5), -width, width)
-    slight = draws.normal(count, 1, std=0.45) * draws.chance(count, 1, p=0.65)
-    any_angle = draws.uniform(count, 1, low=-math.pi, high=math.pi)
-    angle = torch.where(draws.chance(count, 1, p=0.06), any_angle, slight)
+    box_size = high - low
+    box_width, box_height = box_size.chunk(2, 1)
+
+    scale = draws.normal(count, 1, std=0.19).clamp(-0.4, 0.45).exp()
+    stretch = draws.normal(count, 1, std=0.08).exp()
+    mirrored = draws.chance(count, 1, p=0.5)
+    angle = _random_angles(count, draws)
+    shift = draws.normal(count, 2, std=0.07)
+
+    height = CropPoseNet.margin * box_height.maximum(box_width / aspect) * scale
+    width = aspect * height * stretch
+    width = torch.where(mirrored, -width, width)
     return Frames(
-        centres=(low + high) / 2 + (high - low) * draws.normal(count, 2, std=0.07),
+        centres=(low + high) / 2 + box_size * shift,
         across=width * torch.cat([angle.cos(), angle.sin()], 1),
         down=height * torch.cat([-angle.sin(), angle.cos()], 1),
     )
@@ -105,11 +140,14 @@ def random_frames(
 def random_windows(sizes: Tensor, aspect: float, draws: Draws) -> Frames:
     """Upright crops that lie wholly within pictures of the widths and heights ``[B, 2]``."""
     count = len(sizes)
-    largest = sizes[:, 1:].minimum(sizes[:, :1] / aspect)
-    height = largest * draws.uniform(count, 1, low=0.35, high=1.0)
-    extent = torch.cat([aspect * height, height], 1)
+    picture_width, picture_height = sizes.chunk(2, 1)
+    max_height = picture_height.minimum(picture_width / aspect)
+    height = max_height * draws.uniform(count, 1, low=0.35, high=1.0)
+    width = aspect * height
+    extent = torch.cat([width, height], 1)
+    zero = torch.zeros_like(height)
     return Frames(
         centres=extent / 2 + (sizes - extent) * draws.uniform(count, 2),
-        across=functional.pad(aspect * height, (0, 1)),
-        down=functional.pad(height, (1, 0)),
+        across=torch.cat([width, zero], 1),
+        down=torch.cat([zero, height], 1),
     )

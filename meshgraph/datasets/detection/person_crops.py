@@ -4,35 +4,62 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from meshgraph.datasets.coco import COCO17, Photo, read_coco
 from meshgraph.datasets.detection import crop_effects
-from meshgraph.datasets.detection.crop_sources import Label, Persons, load_cutouts, load_photos
+from meshgraph.datasets.detection.crop_sources import Persons, load_cutouts, load_photos
 from meshgraph.datasets.detection.draws import Draws
-from meshgraph.datasets.detection.feet import FEET, read_feet
+from meshgraph.datasets.detection.feet import FEET, read_feet, unlabelled_feet
 from meshgraph.datasets.detection.framing import Frames, random_frames, random_windows
+from meshgraph.datasets.detection.labels import Label, has_point
 from meshgraph.datasets.synthetic.cutouts import Cutouts
 from meshgraph.geometry.crops import PADDING
 from meshgraph.models import CropPoseNet
 
 Location = str | os.PathLike[str]
-_CUT_OFF = 0.08  # the chance that a crop ends early, as at the bottom of a picture
+
+_CUT_OFF_CHANCE = 0.08  # that a crop ends early, as at the bottom of a picture
+_FULL_WEIGHT_SIDE = 150  # pixels; smaller people are drawn less
+_MEAN_BRIGHTNESS = 0.45  # of photos
 
 
 class Crops(NamedTuple):
-    """``B`` crops. Places run from 0 to 1 across a crop."""
+    """``B`` crops. Coordinates run from 0 to 1 across a crop."""
 
     images: Tensor
     """``[B, 3, H, W]``, from 0 to 1."""
     points: Tensor
     """``[B, 23, 2]``."""
     labels: Tensor
-    """``[B, 23]``: a :class:`~meshgraph.datasets.detection.crop_sources.Label`."""
+    """``[B, 23]``: a :class:`~meshgraph.datasets.detection.labels.Label`."""
     areas: Tensor
     """``[B]``: the whole person's, as a share of the crop's."""
+
+
+def _sampling_thresholds(persons: Persons) -> Tensor:
+    """``[P - 1]``: where a uniform draw from 0 to 1 passes from one person to the next."""
+    # People who are small or have few joints teach less, and are drawn less.
+    num_joints = (persons.labels == int(Label.EXACT)).sum(1)
+    long_sides = (persons.boxes[:, 2:] - persons.boxes[:, :2]).amax(1)
+    weights = (num_joints.clamp(max=len(COCO17)) * long_sides.clamp(max=_FULL_WEIGHT_SIDE)).sqrt()
+    return (weights.cumsum(0) / weights.sum())[:-1]
+
+
+def _with_effects(images: Tensor, points: Tensor, labels: Tensor, draws: Draws) -> Tensor:
+    """Covers a random joint and a random spot at times, then recolours and degrades."""
+    count = len(images)
+    random_joint = (draws.uniform(*labels.shape) * has_point(labels)).argmax(1)
+    at_joint = points.gather(1, random_joint.view(-1, 1, 1).expand(-1, 1, 2)).squeeze(1)
+    near_joint = at_joint + draws.normal(count, 2, std=0.05)
+    images = crop_effects.cover(images, near_joint, chance=0.45, largest=0.16, draws=draws)
+
+    anywhere = draws.uniform(count, 2)
+    images = crop_effects.cover(images, anywhere, chance=0.5, largest=0.3, draws=draws)
+
+    images = crop_effects.change_colours(images, draws)
+    return crop_effects.degrade(images, draws)
 
 
 class PersonCrops:
@@ -73,7 +100,7 @@ class PersonCrops:
         for folder in more_images:
             self.photos += read_coco(folder)
         if feet is None:
-            self.feet = [np.zeros((len(photo.boxes), len(FEET), 3)) for photo in self.photos]
+            self.feet = [unlabelled_feet(photo) for photo in self.photos]
         else:
             self.feet = read_feet(feet, self.photos)
         self.cutouts = cutouts
@@ -85,38 +112,59 @@ class PersonCrops:
 
     def to(self, device: torch.device | str) -> "PersonCrops":
         """Decodes the pictures onto ``device``. Without this, the first batch uses the CPU."""
-        self.device = device = torch.device(device)
-        self._photos, self._photo_sizes, self._people = load_photos(
-            self.photos, self.feet, self.photo_side, device
-        )
+        device = torch.device(device)
+        self.device = device
+        self._photos = load_photos(self.photos, self.feet, self.photo_side, device)
         if self.cutouts is not None:
-            self._renders, self._figures = load_cutouts(self.cutouts.files, device)
-        # People who are small or have few joints teach less, and are drawn less.
-        joints = (self._people.labels == int(Label.EXACT)).sum(1)
-        sides = (self._people.boxes[:, 2:] - self._people.boxes[:, :2]).amax(1)
-        chances = (joints.clamp(max=len(COCO17)) * sides.clamp(max=150)).sqrt()
-        self._cumulative = (chances.cumsum(0) / chances.sum())[:-1]
+            self._renders = load_cutouts(self.cutouts.files, device)
+        self._thresholds = _sampling_thresholds(self._photos.persons)
+
         self._padding = torch.tensor(PADDING, device=device).view(3, 1, 1) / 255
         self._other_side = torch.tensor(self.skeleton.mirrored, device=device)
+        # For a joint of the feet, its ankle; for any other, itself.
         ankles = [COCO17.index(f"{name.partition('_')[0]}_ankle") for name in FEET]
-        self._ankles = torch.tensor([*range(len(COCO17)), *ankles], device=device)
+        self._ankle_of = torch.tensor([*range(len(COCO17)), *ankles], device=device)
         return self
 
-    def _cut_photos(self, pictures: Tensor, frames: Frames) -> Tensor:
-        centred = self._photos[pictures].movedim(-1, 1) - 255 * self._padding
-        return frames.cut(centred, self.size) / 255 + self._padding
+    def _draw_persons(self, num_photos: int, num_renders: int, draws: Draws) -> Persons:
+        """People from photos, and then from renders."""
+        rows = torch.searchsorted(self._thresholds, draws.uniform(num_photos))
+        persons = self._photos.persons.take(rows)
+        if not num_renders:
+            return persons
+        rows = draws.integers(num_renders, below=len(self._renders.pictures))
+        return persons.followed_by(self._renders.persons.take(rows))
 
-    def _cut_renders(self, pictures: Tensor, frames: Frames, draws: Draws) -> Tensor:
-        count = len(pictures)
-        scenes = draws.integers(count, below=len(self._photos))
-        windows = random_windows(self._photo_sizes[scenes], self.size[1] / self.size[0], draws)
+    def _cut_photos(self, indices: Tensor, frames: Frames) -> Tensor:
+        # Cutting gives 0 outside a picture, so the padding's colour is taken off and put back.
+        pictures = self._photos.pictures[indices].movedim(-1, 1) - 255 * self._padding
+        return frames.cut(pictures, self.size) / 255 + self._padding
+
+    def _cut_renders(self, indices: Tensor, frames: Frames, draws: Draws) -> Tensor:
+        """Crops of renders, laid over random pieces of the photos."""
+        count = len(indices)
+        height, width = self.size
+        scenes = draws.integers(count, below=len(self._photos.pictures))
+        windows = random_windows(self._photos.sizes[scenes], width / height, draws)
         backgrounds = self._cut_photos(scenes, windows)
-        layers = frames.cut(self._renders[pictures].movedim(-1, 1).float(), self.size) / 255
+
+        pictures = self._renders.pictures[indices].movedim(-1, 1).float()
+        colours, opacity = (frames.cut(pictures, self.size) / 255).split([3, 1], dim=1)
         # Another photo's light and shade, upside down, breaks up the smooth surface.
-        shade = backgrounds.roll(1, 0).flip(2).mean(1, keepdim=True) - 0.45
-        shade = 1 + shade * draws.uniform(count, 1, 1, 1, high=0.9)
-        tint = draws.normal(count, 3, 1, 1, std=0.06) + draws.normal(count, 1, 1, 1, std=0.15)
-        return (layers[:, :3] * shade * tint.exp() + (1 - layers[:, 3:]) * backgrounds).clamp(0, 1)
+        pattern = backgrounds.roll(1, 0).flip(2).mean(1, keepdim=True) - _MEAN_BRIGHTNESS
+        shade = 1 + pattern * draws.uniform(count, 1, 1, 1, high=0.9)
+        log_tint = draws.normal(count, 3, 1, 1, std=0.06) + draws.normal(count, 1, 1, 1, std=0.15)
+        return (colours * shade * log_tint.exp() + (1 - opacity) * backgrounds).clamp(0, 1)
+
+    def _cut(self, persons: Persons, frames: Frames, num_photos: int, draws: Draws) -> Tensor:
+        """Everyone's crop. The first ``num_photos`` people are in photos, the rest in renders."""
+        indices = persons.picture_indices
+        rows = slice(num_photos)
+        photo_crops = self._cut_photos(indices[rows], frames.take(rows))
+        if num_photos == len(indices):
+            return photo_crops
+        rows = slice(num_photos, None)
+        return torch.cat([photo_crops, self._cut_renders(indices[rows], frames.take(rows), draws)])
 
     def _labels(self, persons: Persons, frames: Frames, bottom: Tensor) -> tuple[Tensor, Tensor]:
         """Points and labels in crops that end at ``bottom`` ``[B, 1]``."""
@@ -124,21 +172,14 @@ class PersonCrops:
         points = frames.inside(persons.points)
         points = torch.where(mirrored.unsqueeze(2), points[:, self._other_side], points)
         labels = torch.where(mirrored, persons.labels[:, self._other_side], persons.labels)
-        outside = ((points < 0) | (points > 1)).any(-1) | (points[..., 1] > bottom)
-        labels = labels.masked_fill(outside & (labels >= int(Label.ROUGH)), int(Label.ABSENT))
-        # An unlabelled foot is absent if its ankle is.
-        absent = (labels == int(Label.UNKNOWN)) & (labels[:, self._ankles] == int(Label.ABSENT))
-        return points, labels.masked_fill(absent, int(Label.ABSENT))
 
-    def _with_effects(self, images: Tensor, points: Tensor, labels: Tensor, draws: Draws) -> Tensor:
-        count = len(images)
-        joint = (draws.uniform(*labels.shape) * (labels >= int(Label.ROUGH))).argmax(1)
-        near_joint = points.gather(1, joint.view(-1, 1, 1).expand(-1, 1, 2)).squeeze(1)
-        near_joint = near_joint + draws.normal(count, 2, std=0.05)
-        images = crop_effects.cover(images, near_joint, chance=0.45, largest=0.16, draws=draws)
-        anywhere = draws.uniform(count, 2)
-        images = crop_effects.cover(images, anywhere, chance=0.5, largest=0.3, draws=draws)
-        return crop_effects.degrade(crop_effects.change_colours(images, draws), draws)
+        outside = ((points < 0) | (points > 1)).any(-1) | (points[..., 1] > bottom)
+        labels = labels.masked_fill(outside & has_point(labels), int(Label.ABSENT))
+
+        # An unlabelled foot is absent if its ankle is.
+        is_unknown = labels == int(Label.UNKNOWN)
+        ankle_is_absent = labels[:, self._ankle_of] == int(Label.ABSENT)
+        return points, labels.masked_fill(is_unknown & ankle_is_absent, int(Label.ABSENT))
 
     def batch(self, seed: int, step: int, size: int) -> Crops:
         """A training batch that depends on its arguments and the kind of device alone."""
@@ -146,28 +187,23 @@ class PersonCrops:
             return self.to("cpu").batch(seed, step, size)
         draws = Draws(self.device, seed, step)
         height, width = self.size
-        rendered = int(self.cutout_share * size)
-        real = size - rendered
-        persons = self._people.take(torch.searchsorted(self._cumulative, draws.uniform(real)))
-        if rendered:
-            figures = self._figures.take(draws.integers(rendered, below=len(self._renders)))
-            persons = Persons._make(map(torch.cat, zip(persons, figures, strict=True)))
-        labelled = persons.labels >= int(Label.ROUGH)
-        frames = random_frames(persons.boxes, persons.points, labelled, width / height, draws)
+        num_renders = int(self.cutout_share * size)
+        num_photos = size - num_renders
 
-        images = self._cut_photos(persons.pictures[:real], frames.part(slice(real)))
-        if rendered:
-            rest = slice(real, None)
-            renders = self._cut_renders(persons.pictures[rest], frames.part(rest), draws)
-            images = torch.cat([images, renders])
-        cut_off = draws.chance(size, 1, p=_CUT_OFF)
-        bottom = 1 - cut_off * draws.uniform(size, 1, high=0.45)
+        persons = self._draw_persons(num_photos, num_renders, draws)
+        labelled = has_point(persons.labels)
+        frames = random_frames(persons.boxes, persons.points, labelled, width / height, draws)
+        images = self._cut(persons, frames, num_photos, draws)
+
+        is_cut_off = draws.chance(size, 1, p=_CUT_OFF_CHANCE)
+        bottom = 1 - is_cut_off * draws.uniform(size, 1, high=0.45)
         points, labels = self._labels(persons, frames, bottom)
         if self.effects:
-            images = self._with_effects(images, points, labels, draws)
-        rows = (torch.arange(height, device=self.device) + 0.5) / height
-        images = torch.where((rows > bottom).view(size, 1, height, 1), self._padding, images)
-        return Crops(images, points, labels, persons.areas / frames.areas.abs())
+            images = _with_effects(images, points, labels, draws)
+
+        y = (torch.arange(height, device=self.device) + 0.5) / height
+        images = torch.where((y > bottom).view(size, 1, height, 1), self._padding, images)
+        return Crops(images, points, labels, areas=persons.areas / frames.areas.abs())
 
     def fixed(self) -> list[Photo]:
         """The whole photos, to evaluate on."""

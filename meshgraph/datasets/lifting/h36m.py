@@ -4,50 +4,83 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, frame_coordinates
 from meshgraph.graphs import Skeleton
 from meshgraph.io.files import reading
 from meshgraph.pickles import read_arrays
 
-# Each camera, in the order of the 2D files, with its image height. All are 1000 pixels wide.
-_CAMERAS = {"54138969": 1002, "55011271": 1000, "58860488": 1000, "60457274": 1002}
-_OF_32 = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
+_IMAGE_WIDTH = 1000
+# By camera, in the order of the views in the 2D files.
+_IMAGE_HEIGHTS = {"54138969": 1002, "55011271": 1000, "58860488": 1000, "60457274": 1002}
+
 _H36M17 = Skeleton.named("h36m17")
+# Where the 32 stored joints have those of h36m17.
+_H36M17_ROWS = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
 
 
-def _subjects(path: str | os.PathLike[str], key: str, wanted: Sequence[str]) -> Any:
-    found = read_arrays(path, [key]).get(key)
-    if not isinstance(found, dict):
+class _Camera(NamedTuple):
+    """``rotation @ x + translation`` takes metres in the world to the camera's axes."""
+
+    rotation: Tensor
+    translation: Tensor
+    image_height: int
+
+
+def _read_subjects(
+    path: str | os.PathLike[str], key: str, subjects: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """The file's entry ``key``, which holds arrays by subject and then by action."""
+    by_subject = read_arrays(path, [key]).get(key)
+    if not isinstance(by_subject, dict):
         raise ValueError(f"{path} has no dictionary {key}")
-    if absent := [subject for subject in wanted if subject not in found]:
+    absent = [subject for subject in subjects if subject not in by_subject]
+    if absent:
         raise ValueError(f"{path} lacks the subjects {', '.join(absent)}")
-    return found
+    return by_subject
 
 
-def _extrinsics(
-    path: Path, subjects: Sequence[str]
-) -> dict[str, list[tuple[torch.Tensor, torch.Tensor]]]:
+def _subject_cameras(extrinsics: dict[str, Any]) -> list[_Camera]:
+    cameras = []
+    for name, image_height in _IMAGE_HEIGHTS.items():
+        rotation = torch.tensor(extrinsics[name]["R"]).float().view(3, 3)
+        millimetres = torch.tensor(extrinsics[name]["t"]).view(3)
+        cameras.append(_Camera(rotation, millimetres / 1000, image_height))
+    return cameras
+
+
+def _read_cameras(path: Path, subjects: Sequence[str]) -> dict[str, list[_Camera]]:
+    """Each subject's four cameras."""
     with reading(path):
         try:
-            table = json.loads(path.read_bytes())["extrinsics"]
-            return {
-                subject: [
-                    (
-                        torch.tensor(view["R"]).float().view(3, 3),
-                        torch.tensor(view["t"]).view(3) / 1000,
-                    )
-                    for view in (table[subject][name] for name in _CAMERAS)
-                ]
-                for subject in subjects
-            }
+            extrinsics = json.loads(path.read_bytes())["extrinsics"]
+            return {subject: _subject_cameras(extrinsics[subject]) for subject in subjects}
         except (KeyError, TypeError, RuntimeError) as error:
             raise ValueError(
                 f"it needs R and t under extrinsics, by subject and camera ({error!r})"
             ) from error
+
+
+def _shapes_agree(world_joints: Tensor, views: Sequence[np.ndarray]) -> bool:
+    if world_joints.shape[1:] != (32, 3) or len(views) != len(_IMAGE_HEIGHTS):
+        return False
+    return all(len(view) >= len(world_joints) and view.shape[1] in (16, 17) for view in views)
+
+
+def _one_view(world_joints: Tensor, pixels: np.ndarray, camera: _Camera, layout: Skeleton) -> Poses:
+    """From joints ``[T, 32, 3]``, and their pixels ``[T, 16 or 17, 2]`` in one camera."""
+    keypoints = frame_coordinates(torch.tensor(pixels), _IMAGE_WIDTH, camera.image_height)
+    stored_layout = Skeleton.named(f"h36m{keypoints.shape[1]}")
+    joints = world_joints[:, _H36M17_ROWS] @ camera.rotation.T + camera.translation
+    return Poses(
+        keypoints=stored_layout.convert(keypoints, layout, confidence=True),
+        joints=_H36M17.convert(joints, layout),
+    )
 
 
 def load_h36m(
@@ -69,31 +102,25 @@ def load_h36m(
         skeleton: The layout to give.
         stride: Takes every so many frames.
     """
-    world, pixels = (
-        _subjects(poses, "positions_3d", subjects),
-        _subjects(keypoints, "positions_2d", subjects),
-    )
-    extrinsics, layout, parts = _extrinsics(Path(cameras), subjects), Skeleton.named(skeleton), []
+    positions_3d = _read_subjects(poses, "positions_3d", subjects)
+    positions_2d = _read_subjects(keypoints, "positions_2d", subjects)
+    cameras_by_subject = _read_cameras(Path(cameras), subjects)
+    layout = Skeleton.named(skeleton)
+
+    parts = []
     for subject in subjects:
-        for action, array in world[subject].items():
-            views, joints = pixels[subject].get(action, []), torch.tensor(array).float()
-            if (
-                joints.shape[1:] != (32, 3)
-                or len(views) != 4
-                or any(len(v) < len(joints) or v.shape[1] not in (16, 17) for v in views)
-            ):
+        for take, positions in positions_3d[subject].items():
+            world_joints = torch.tensor(positions).float()
+            views = positions_2d[subject].get(take, [])
+            if not _shapes_agree(world_joints, views):
                 raise ValueError(
-                    f"{subject} {action}: expected [T, 32, 3] in {poses}, "
-                    f"and in {keypoints} four views "
-                    "of at least T frames with 16 or 17 joints"
+                    f"{subject} {take}: expected [T, 32, 3] in {poses}, and in {keypoints} "
+                    "four views of at least T frames with 16 or 17 joints"
                 )
-            for view, (rotation, shift), height in zip(
-                views, extrinsics[subject], _CAMERAS.values(), strict=True
-            ):
-                seen = frame_coordinates(
-                    torch.tensor(view[: len(joints) : stride, :, :2]), 1000, height
-                )
-                seen = Skeleton.named(f"h36m{seen.shape[1]}").convert(seen, layout, confidence=True)
-                placed = _H36M17.convert(joints[::stride, _OF_32] @ rotation.T + shift, layout)
-                parts.append((action.split()[0], Poses(seen, placed)))
+
+            action = take.split()[0]  # "Walking 1" is a second take of "Walking"
+            frames = slice(0, len(world_joints), stride)  # a view may run longer
+            for view, camera in zip(views, cameras_by_subject[subject], strict=True):
+                pixels = view[frames, :, :2]
+                parts.append((action, _one_view(world_joints[frames], pixels, camera, layout)))
     return RecordedPoses.join(layout, parts)

@@ -9,24 +9,54 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from meshgraph.datasets.lifting import variation, views
-from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, generator
+from meshgraph.datasets.lifting import variation
+from meshgraph.datasets.lifting.detector_faults import (
+    BODY_HEIGHT,
+    detector_faults,
+    drop_joints,
+    with_confidence,
+)
+from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses
 from meshgraph.datasets.lifting.rigs import JOINTS, standard_joints
+from meshgraph.datasets.lifting.views import project, random_view
+from meshgraph.datasets.parts import check_part
+from meshgraph.datasets.seeding import generator
 from meshgraph.graphs import Skeleton
+from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.io import read_bvh
 
 _FPS = 30  # faster recordings are thinned to about this
+_VALIDATION_STRIDE = 10  # one file in ten, unless subjects are held out
 
 
-def _part(paths: list[Path], root: Path, part: str, held_out: Sequence[str]) -> list[Path]:
-    if part not in ("all", "train", "validation"):
-        raise ValueError(f"part must be 'all', 'train' or 'validation', got {part!r}")
+def _find_bvh_files(root: Path) -> list[Path]:
+    visible = (path for path in root.rglob("*") if not path.name.startswith("."))
+    return sorted(path for path in visible if path.suffix.lower() == ".bvh")
+
+
+def _select_part(paths: list[Path], root: Path, part: str, held_out: Sequence[str]) -> list[Path]:
+    check_part(part)
     if part == "all" or len(paths) == 1:
         return paths
-    chosen = {p for p in paths if p.relative_to(root).parts[0] in map(str, held_out)} or set(
-        paths[-1::-10]
-    )
-    return [path for path in paths if (path in chosen) == (part == "validation")]
+
+    held_out_folders = {str(name) for name in held_out}  # a config may give numbers
+    validation = {path for path in paths if path.relative_to(root).parts[0] in held_out_folders}
+    if not validation:
+        validation = set(paths[::-_VALIDATION_STRIDE])
+
+    if part == "validation":
+        return [path for path in paths if path in validation]
+    return [path for path in paths if path not in validation]
+
+
+def _read_clip(path: Path, joint_map: Mapping[str, str] | None, unit: float | None) -> Tensor:
+    """``[T, 21, 3]``, at about 30 frames a second."""
+    animation = read_bvh(path)
+    try:
+        stride = max(1, round(animation.fps / _FPS))
+        return standard_joints(animation, joint_map, unit)[::stride]
+    except ValueError as error:
+        raise ValueError(f"cannot use {path}: {error}") from error
 
 
 class MocapPoses:
@@ -62,42 +92,37 @@ class MocapPoses:
         missing: int = 0,
         limbs_only: bool = False,
     ) -> None:
+        self.augment = augment
+        self.views = views
+        self.noise = noise
+        self.missing = missing
+        self.limbs_only = limbs_only
+
         root = Path(root)
-        paths = sorted(
-            p for p in root.rglob("*") if p.suffix.lower() == ".bvh" and not p.name.startswith(".")
-        )
-        if not paths or not (paths := _part(paths, root, part, held_out)):
+        paths = _select_part(_find_bvh_files(root), root, part, held_out)
+        if not paths:
             raise ValueError(f"there are no .bvh files for the part {part!r} in {root}")
-        clips, self.subjects = [], []
+
+        clips = []
+        self.subjects: list[str] = []  # of each frame
         for path in tqdm(paths, "reading BVH", leave=False, disable=None):
-            animation = read_bvh(path)
-            try:
-                clips.append(
-                    standard_joints(animation, joint_map, unit)[
-                        :: max(1, round(animation.fps / _FPS))
-                    ]
-                )
-            except ValueError as error:
-                raise ValueError(f"cannot use {path}: {error}") from error
-            self.subjects += [path.relative_to(root).parent.as_posix()] * len(clips[-1])
+            clip = _read_clip(path, joint_map, unit)
+            clips.append(clip)
+            self.subjects += [path.relative_to(root).parent.as_posix()] * len(clip)
         if not self.subjects:
             raise ValueError(f"the .bvh files in {root} have no frames")
-        self.poses, frames = torch.cat(clips), Counter(self.subjects)
-        self._cumulative = torch.tensor(
-            [frames[name] ** -0.5 for name in self.subjects], dtype=torch.float64
-        ).cumsum(0)
-        self.augment, self.views, self.noise, self.missing, self.limbs_only = (
-            augment,
-            views,
-            noise,
-            missing,
-            limbs_only,
-        )
+        self.poses = torch.cat(clips)
+
+        frames_per_subject = Counter(self.subjects)
+        weights = [frames_per_subject[subject] ** -0.5 for subject in self.subjects]
+        self._cumulative_weights = torch.tensor(weights, dtype=torch.float64).cumsum(0)
 
     def draw(self, random: torch.Generator, size: int) -> Tensor:
         """Random poses ``[size, 21, 3]``, half of them mirrored."""
-        draws = torch.rand(size, generator=random, dtype=torch.float64) * self._cumulative[-1]
-        return variation.mirror(self.poses[torch.searchsorted(self._cumulative, draws)], random)
+        total_weight = self._cumulative_weights[-1]
+        draws = torch.rand(size, generator=random, dtype=torch.float64) * total_weight
+        frames = torch.searchsorted(self._cumulative_weights, draws)
+        return variation.mirror(self.poses[frames], random)
 
     def batch(self, seed: int, step: int, size: int) -> Poses:
         """A training batch that depends on its arguments alone."""
@@ -105,35 +130,34 @@ class MocapPoses:
         poses = self.draw(random, size)
         if self.augment:
             poses = variation.vary(poses, random, self.augment)
-        joints, distance = views.random_view(poses, random, self.augment)
-        points, missing = (
-            views.project(joints, distance),
-            torch.zeros(size, len(JOINTS), 1, dtype=torch.bool),
-        )
+
+        joints_3d, distance = random_view(poses, random, self.augment)
+        joints_2d = project(joints_3d, distance)
         if self.augment:
-            points, missing = views.detector_faults(points, random)
-        return Poses(_keypoints(points, missing), joints)
+            joints_2d, missing = detector_faults(joints_2d, random)
+        else:
+            missing = torch.zeros(size, len(JOINTS), 1, dtype=torch.bool)
+        return Poses(with_confidence(joints_2d, missing), joints_3d)
+
+    def _missing_in_evaluation(self, count: int, random: torch.Generator) -> Tensor:
+        """``[count, 21, 1]``: the keypoints that ``missing`` and ``limbs_only`` take away."""
+        names = LIMB_JOINTS if self.limbs_only else Skeleton.named("coco17").names
+        given = [JOINTS.index(name) for name in names]
+        missing = drop_joints(count, self.missing, random, among=given)
+        if self.limbs_only:
+            others = [joint for joint in range(len(JOINTS)) if joint not in given]
+            missing[:, others] = True
+        return missing
 
     def fixed(self) -> RecordedPoses:
         """Every frame through the same seeded cameras each time, whatever the other options."""
         random = generator(0)
-        joints, distance = views.random_view(self.poses.repeat(self.views, 1, 1), random)
-        points = views.project(joints, distance)
-        points = points + self.noise * views.BODY_HEIGHT * torch.randn(
-            points.shape, generator=random
-        )
-        given = (
-            views.LIMBS
-            if self.limbs_only
-            else [JOINTS.index(name) for name in Skeleton.named("coco17").names]
-        )
-        missing = views.drop_joints(len(points), self.missing, random, given)
-        if self.limbs_only:
-            missing[:, [joint for joint in range(len(JOINTS)) if joint not in given]] = True
-        names = sorted(set(self.subjects))
-        groups = torch.tensor([names.index(name) for name in self.subjects]).repeat(self.views)
-        return RecordedPoses(JOINTS, Poses(_keypoints(points, missing), joints), groups, names)
+        joints_3d, distance = random_view(self.poses.repeat(self.views, 1, 1), random)
+        joints_2d = project(joints_3d, distance)
+        joints_2d += self.noise * BODY_HEIGHT * torch.randn(joints_2d.shape, generator=random)
+        missing = self._missing_in_evaluation(len(joints_2d), random)
+        poses = Poses(with_confidence(joints_2d, missing), joints_3d)
 
-
-def _keypoints(points: Tensor, missing: Tensor) -> Tensor:
-    return torch.cat([points, (~missing).float()], -1)
+        group_names = sorted(set(self.subjects))
+        groups = torch.tensor([group_names.index(subject) for subject in self.subjects])
+        return RecordedPoses(JOINTS, poses, groups.repeat(self.views), group_names)

@@ -1,8 +1,8 @@
 """MPI-INF-3DHP, as its download scripts lay it out."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.io
@@ -11,28 +11,64 @@ import torch
 from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses, frame_coordinates
 from meshgraph.graphs import Skeleton
 
-# The test set's 17 joints. Its "head" is the nearest to Human3.6M's nose, and its top to that head.
-_NAMES = """head thorax right_shoulder right_elbow right_wrist left_shoulder left_elbow left_wrist
-    right_hip right_knee right_ankle left_hip left_knee left_ankle pelvis spine nose""".split()  # noqa: SIM905
-_OF_28 = [7, 5, 14, 15, 16, 9, 10, 11, 23, 24, 25, 18, 19, 20, 4, 3, 6]
-_OUTDOOR_SIZE = {"TS5": (1920, 1080), "TS6": (1920, 1080)}
+# The test set's 17 joints, by the names of the nearest ones in Human3.6M. Its own "head top" is
+# "head" here, and its "head" is "nose". Only the names matter, so they form a chain.
+_JOINT_NAMES = (
+    *("head", "thorax"),
+    *("right_shoulder", "right_elbow", "right_wrist", "left_shoulder", "left_elbow", "left_wrist"),
+    *("right_hip", "right_knee", "right_ankle", "left_hip", "left_knee", "left_ankle"),
+    *("pelvis", "spine", "nose"),
+)
+_STORED_LAYOUT = Skeleton(_JOINT_NAMES, range(-1, len(_JOINT_NAMES) - 1))
+# Where the training set's 28 joints have those.
+_TRAINING_ROWS = [7, 5, 14, 15, 16, 9, 10, 11, 23, 24, 25, 18, 19, 20, 4, 3, 6]
+
+_FILE_PATTERNS = {"train": "S*/Seq*/annot.mat", "test": "TS*/annot_data.mat"}
+_OUTDOOR_SUBJECTS = ("TS5", "TS6")
+_OUTDOOR_IMAGE_SIZE = (1920, 1080)
+_STUDIO_IMAGE_SIZE = (2048, 2048)
 
 
-def _training_views(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+class _View(NamedTuple):
+    """One sequence, as one camera saw it."""
+
+    subject: str
+    pixels: np.ndarray
+    """``[T, 17, 2]``."""
+    millimetres: np.ndarray
+    """``[T, 17, 3]``, in the camera's axes."""
+
+
+def _read_training_views(path: Path) -> list[_View]:
+    subject = path.parent.parent.name
     content = scipy.io.loadmat(path, variable_names=["annot2", "annot3"])
-    for pixels, joints in zip(content["annot2"].ravel(), content["annot3"].ravel(), strict=True):
-        yield pixels.reshape(-1, 28, 2)[:, _OF_28], joints.reshape(-1, 28, 3)[:, _OF_28]
+    views = []
+    for annot2, annot3 in zip(content["annot2"].ravel(), content["annot3"].ravel(), strict=True):
+        pixels = annot2.reshape(-1, 28, 2)[:, _TRAINING_ROWS]
+        millimetres = annot3.reshape(-1, 28, 3)[:, _TRAINING_ROWS]
+        views.append(_View(subject, pixels, millimetres))
+    return views
 
 
-def _test_views(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _read_test_views(path: Path) -> list[_View]:
     import h5py
 
     with h5py.File(path) as file:
         valid = np.array(file["valid_frame"]).ravel() > 0
-        yield (
-            np.array(file["annot2"]).reshape(-1, 17, 2)[valid],
-            np.array(file["univ_annot3"]).reshape(-1, 17, 3)[valid],
-        )
+        pixels = np.array(file["annot2"]).reshape(-1, 17, 2)[valid]
+        millimetres = np.array(file["univ_annot3"]).reshape(-1, 17, 3)[valid]
+    return [_View(path.parent.name, pixels, millimetres)]
+
+
+def _poses(view: _View, layout: Skeleton, stride: int) -> Poses:
+    is_outdoors = view.subject in _OUTDOOR_SUBJECTS
+    width, height = _OUTDOOR_IMAGE_SIZE if is_outdoors else _STUDIO_IMAGE_SIZE
+    keypoints = frame_coordinates(torch.tensor(view.pixels[::stride]), width, height)
+    joints = torch.tensor(view.millimetres[::stride]) / 1000
+    return Poses(
+        keypoints=_STORED_LAYOUT.convert(keypoints, layout, confidence=True),
+        joints=_STORED_LAYOUT.convert(joints, layout),
+    )
 
 
 def load_mpi_inf_3dhp(
@@ -41,28 +77,24 @@ def load_mpi_inf_3dhp(
     """The ``"train"`` split (``S*/Seq*/annot.mat``) or the ``"test"`` one (``TS*/annot_data.mat``).
 
     Poses are grouped by subject. Test frames that are marked invalid are left out.
+
+    Args:
+        skeleton: The layout to give.
+        stride: Takes every so many frames.
     """
-    if split not in ("train", "test"):
+    if split not in _FILE_PATTERNS:
         raise ValueError(f"split must be 'train' or 'test', got {split!r}")
-    pattern, read = (
-        ("S*/Seq*/annot.mat", _training_views)
-        if split == "train"
-        else ("TS*/annot_data.mat", _test_views)
-    )
-    paths, layout, parts = sorted(Path(root).rglob(pattern)), Skeleton.named(skeleton), []
+    layout = Skeleton.named(skeleton)
+    paths = sorted(Path(root).rglob(_FILE_PATTERNS[split]))
     if not paths:
-        raise ValueError(f"there is no {pattern} in {root}")
-    stored = Skeleton(_NAMES, range(-1, 16))
+        raise ValueError(f"there is no {_FILE_PATTERNS[split]} in {root}")
+
+    read_views = _read_training_views if split == "train" else _read_test_views
+    parts = []
     for path in paths:
-        subject = path.parts[-3 if split == "train" else -2]
         try:
-            views = list(read(path))
+            views = read_views(path)
         except (KeyError, OSError, ValueError, scipy.io.matlab.MatReadError) as error:
             raise ValueError(f"cannot read {path}: {error!r}") from error
-        for pixels, joints in views:
-            seen = frame_coordinates(
-                torch.tensor(pixels[::stride]), *_OUTDOOR_SIZE.get(subject, (2048, 2048))
-            )
-            placed = stored.convert(torch.tensor(joints[::stride]) / 1000, layout)
-            parts.append((subject, Poses(stored.convert(seen, layout, confidence=True), placed)))
+        parts += [(view.subject, _poses(view, layout, stride)) for view in views]
     return RecordedPoses.join(layout, parts)

@@ -1,37 +1,36 @@
-"""Pairs of 2D keypoints and 3D joints."""
+"""Fixed sets of 2D keypoints with their 3D joints."""
 
 import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from meshgraph.datasets.seeding import generator
 from meshgraph.graphs import Skeleton
 
 
 class Poses(NamedTuple):
-    """Keypoints ``[B, J, 3]`` with confidence, and joints in metres and camera axes."""
+    """``B`` poses of ``J`` joints."""
 
     keypoints: Tensor
+    """``[B, J, 3]``: x, y and confidence."""
     joints: Tensor
-
-
-def generator(*seeds: int) -> torch.Generator:
-    """A generator of its own for each combination of seeds."""
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
+    """``[B, J, 3]``, in metres and camera axes."""
 
 
 def frame_coordinates(pixels: Tensor, width: float, height: float) -> Tensor:
-    """The papers' input ``[..., 3]``: x from -1 to 1 across the image, y to scale, and confidence
-    1.
+    """From pixels ``[..., 2]`` to the keypoints ``[..., 3]`` that the papers' lifters take.
+
+    x runs from -1 to 1 across the image, y has the same scale, and the confidence is 1.
     """
     points = (2 * pixels - pixels.new_tensor([width, height])) / width
-    return torch.nn.functional.pad(points, (0, 1), value=1.0).float()
+    return functional.pad(points, (0, 1), value=1.0).float()
 
 
-@functools.lru_cache(2)
+@functools.lru_cache(2)  # a batch may straddle two epochs
 def _epoch_order(count: int, seed: int, epoch: int) -> Tensor:
     return torch.randperm(count, generator=generator(seed, epoch))
 
@@ -53,14 +52,13 @@ class RecordedPoses:
     @classmethod
     def join(cls, skeleton: Skeleton, parts: list[tuple[str, Poses]]) -> "RecordedPoses":
         """One set from named parts. Parts with the same name form a group."""
-        names = sorted({name for name, _ in parts})
-        groups = torch.cat(
-            [torch.full((len(poses.joints),), names.index(name)) for name, poses in parts]
+        group_names = sorted({name for name, _ in parts})
+        groups = [torch.full((len(part.joints),), group_names.index(name)) for name, part in parts]
+        poses = Poses(
+            keypoints=torch.cat([part.keypoints for _, part in parts]).float(),
+            joints=torch.cat([part.joints for _, part in parts]).float(),
         )
-        columns = zip(*(poses for _, poses in parts), strict=True)
-        return cls(
-            skeleton, Poses(*(torch.cat(column).float() for column in columns)), groups, names
-        )
+        return cls(skeleton, poses, torch.cat(groups), group_names)
 
     def batch(self, seed: int, step: int, size: int) -> Poses:
         """A training batch that depends on its arguments alone.
@@ -68,11 +66,14 @@ class RecordedPoses:
         Each epoch visits every pose once.
         """
         count = len(self.groups)
-        places = torch.arange(step * size, (step + 1) * size)
-        epochs = (places // count).unique().tolist()
-        chosen = torch.cat(
-            [_epoch_order(count, seed, e)[places[places // count == e] % count] for e in epochs]
-        )
+        places_in_run = torch.arange(step * size, (step + 1) * size)
+        epochs = places_in_run // count
+        places_in_epoch = places_in_run % count
+
+        chosen = torch.empty_like(places_in_run)
+        for epoch in epochs.unique().tolist():
+            in_epoch = epochs == epoch
+            chosen[in_epoch] = _epoch_order(count, seed, epoch)[places_in_epoch[in_epoch]]
         return Poses(self.poses.keypoints[chosen], self.poses.joints[chosen])
 
     def fixed(self) -> "RecordedPoses":

@@ -1,77 +1,121 @@
-"""Makes other poses and other bodies out of recorded ones. Poses are ``[B, 21, 3]``, Y up."""
+"""Makes other poses and other bodies out of recorded ones.
+
+Poses are ``[B, 21, 3]``, with Y up. Bones have the same shape: each is the step from a joint's
+parent to that joint.
+"""
 
 import functools
 
-import roma
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional
 
-from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE, body_size
+from meshgraph.datasets.lifting.draws import chance, normal, small_rotations, uniform
+from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE, body_size, joints_ending_in
 from meshgraph.geometry.frames import frame
 from meshgraph.graphs import Body
 
-_PARENTS = [max(parent, 0) for parent in JOINTS.parents]
-
-
-def _named(*endings: str) -> list[int]:
-    return [i for i, name in enumerate(JOINTS.names) if name.endswith(endings)]
+_PARENTS = [max(parent, 0) for parent in JOINTS.parents]  # the root is its own
 
 
 def _ancestry() -> Tensor:
-    """``[J, J]``: the bones that lead to each joint."""
-    paths = torch.eye(len(JOINTS))
+    """``[J, J]``: in each joint's row, 1 for the bones that lead to it."""
+    ancestry = torch.eye(len(JOINTS))
     for joint in range(1, len(JOINTS)):
-        paths[joint] += paths[_PARENTS[joint]]
-    return paths
+        ancestry[joint] += ancestry[_PARENTS[joint]]
+    return ancestry
 
 
-_PATHS = _ancestry()
-_HEAD = _named("nose", "head", "eye", "ear")
-_LIMBS = [
-    _named(f"{side}_{a}", f"{side}_{b}")
-    for side in ("left", "right")
-    for a, b in (("elbow", "wrist"), ("knee", "ankle"))
-]
-# Bones that grow together, and the spread of the logarithm of their length between people and rigs.
-_LENGTHS = [
-    (_named("hip"), 0.2),
-    (_named("shoulder"), 0.12),
-    (_named("spine", "thorax"), 0.09),
+_ANCESTRY = _ancestry()
+
+# Groups of bones, each of which is named by the joint that it ends in.
+_LEFT_ARM = joints_ending_in("left_elbow", "left_wrist")
+_LEFT_LEG = joints_ending_in("left_knee", "left_ankle")
+_RIGHT_ARM = joints_ending_in("right_elbow", "right_wrist")
+_RIGHT_LEG = joints_ending_in("right_knee", "right_ankle")
+_HEAD = joints_ending_in("nose", "head", "eye", "ear")
+_LIMBS = [*_LEFT_ARM, *_LEFT_LEG, *_RIGHT_ARM, *_RIGHT_LEG]
+_UPPER_BODY = _ANCESTRY[:, JOINTS.index("spine")].bool()
+
+# Bones that grow together, and the standard deviation of their log length between people and rigs.
+_LENGTH_SPREADS = [
+    (joints_ending_in("hip"), 0.2),
+    (joints_ending_in("shoulder"), 0.12),
+    (joints_ending_in("spine", "thorax"), 0.09),
     (_HEAD, 0.1),
+    (joints_ending_in("elbow"), 0.08),
+    (joints_ending_in("wrist"), 0.08),
+    (joints_ending_in("knee"), 0.055),
+    (joints_ending_in("ankle"), 0.055),
 ]
-_LENGTHS += [(_named(name), 0.08) for name in ("elbow", "wrist")] + [
-    (_named(name), 0.055) for name in ("knee", "ankle")
-]
 
-
-@functools.cache
-def _ordinary_lengths() -> tuple[list[int], Tensor]:
-    """The limbs' bones, and their lengths ``[8, 1]`` on the bundled body at the standard size."""
-    rig = Body.default().rig
-    at = dict(zip(rig.skeleton.names, rig.joints, strict=True))
-    limbs = [bone for limb in _LIMBS for bone in limb]
-    bones = torch.stack([at[JOINTS.names[i]] - at[JOINTS.names[_PARENTS[i]]] for i in limbs])
-    return limbs, bones.norm(dim=1, keepdim=True) * STANDARD_SIZE / body_size(at)
-
-
-def uniform(random: Generator, count: int, low: float = 0, high: float = 1) -> Tensor:
-    return low + (high - low) * torch.rand(count, 1, 1, generator=random)
-
-
-def small_rotations(random: Generator, spread: Tensor) -> Tensor:
-    """``[B, 3, 3]``, with ``spread`` ``[B, 1, 1]`` radians about each axis."""
-    return roma.rotvec_to_rotmat(spread[:, 0] * torch.randn(len(spread), 3, generator=random))
+# The largest standard deviation of a random turn, in radians.
+_LIMB_TURN = 0.35
+_SPINE_TURN = 0.25
 
 
 def mirror(poses: Tensor, random: Generator) -> Tensor:
     """Mirrors half of the poses."""
-    flipped = poses[:, JOINTS.mirrored] * poses.new_tensor([-1, 1, 1])
-    return torch.where(uniform(random, len(poses)) < 0.5, flipped, poses)
+    mirrored = poses[:, JOINTS.mirrored] * poses.new_tensor([-1, 1, 1])
+    return torch.where(chance(random, len(poses), 0.5), mirrored, poses)
 
 
-def _torso_frame(poses: Tensor, joint: str) -> Tensor:
-    sideways = poses[:, JOINTS.index(f"left_{joint}")] - poses[:, JOINTS.index(f"right_{joint}")]
-    return frame(sideways, poses[:, JOINTS.index("thorax")])
+def _chest_axes(poses: Tensor) -> Tensor:
+    """``[B, 3, 3]``."""
+    left = poses[:, JOINTS.index("left_shoulder")] - poses[:, JOINTS.index("right_shoulder")]
+    return frame(left, poses[:, JOINTS.index("thorax")])
+
+
+def _borrowed(bones: Tensor, chest_axes: Tensor, shift: int) -> Tensor:
+    """The bones with their own lengths, pointing as those of the pose ``shift`` rows earlier do.
+
+    Directions are carried over relative to each pose's chest.
+    """
+    others = (bones @ chest_axes).roll(shift, 0) @ chest_axes.mT
+    return functional.normalize(others, dim=-1) * bones.norm(dim=-1, keepdim=True)
+
+
+def _turned(bones: Tensor, random: Generator, largest_std: float, p: float) -> Tensor:
+    """The bones, which with the chance ``p`` are turned together by a random rotation."""
+    count = len(bones)
+    std = largest_std * uniform(random, count) * chance(random, count, p)
+    return bones @ small_rotations(random, std)
+
+
+@functools.cache
+def _ordinary_limb_lengths() -> Tensor:
+    """``[8, 1]``: the lengths of ``_LIMBS`` on the bundled body, at the standard size."""
+    rig = Body.default().rig
+    joints = dict(zip(rig.skeleton.names, rig.joints, strict=True))
+    ends = torch.stack([joints[JOINTS.names[bone]] for bone in _LIMBS])
+    starts = torch.stack([joints[JOINTS.names[_PARENTS[bone]]] for bone in _LIMBS])
+    return (ends - starts).norm(dim=1, keepdim=True) * STANDARD_SIZE / body_size(joints)
+
+
+def _vary_directions(bones: Tensor, chest_axes: Tensor, random: Generator, strength: float) -> None:
+    """Swaps arms and heads between poses, and turns the limbs, head and upper body, in place."""
+    for shift, part in enumerate([_LEFT_ARM, _LEFT_LEG, _RIGHT_ARM, _RIGHT_LEG, _HEAD], start=1):
+        part_bones = bones[:, part]
+        # Legs that were swapped one by one would not stand on anything.
+        if part not in (_LEFT_LEG, _RIGHT_LEG):
+            swap = chance(random, len(bones), strength / 3)
+            part_bones = torch.where(swap, _borrowed(part_bones, chest_axes, shift), part_bones)
+        bones[:, part] = _turned(part_bones, random, _LIMB_TURN, strength)
+    bones[:, _UPPER_BODY] = _turned(bones[:, _UPPER_BODY], random, _SPINE_TURN, strength)
+
+
+def _vary_lengths(bones: Tensor, random: Generator, strength: float) -> None:
+    """Pulls the limbs towards ordinary lengths and then scales each group of bones, in place."""
+    count = len(bones)
+
+    # A laboratory's rig has its own bias: CMU's forearms are a quarter shorter than people's.
+    pull = uniform(random, count, 0.3, 1.1) * chance(random, count, 1.5 * strength)
+    lengths = bones[:, _LIMBS].norm(dim=-1, keepdim=True).clamp(min=1e-3)
+    bones[:, _LIMBS] *= (_ordinary_limb_lengths() / lengths) ** pull
+
+    share_of_spread = torch.where(chance(random, count, strength), 1.0, 0.4)
+    for group, spread in _LENGTH_SPREADS:
+        bones[:, group] *= (spread * share_of_spread * normal(random, count)).exp()
 
 
 def vary(poses: Tensor, random: Generator, strength: float) -> Tensor:
@@ -80,32 +124,7 @@ def vary(poses: Tensor, random: Generator, strength: float) -> Tensor:
     Args:
         strength: The chance of each kind of change.
     """
-    count, bones = len(poses), poses - poses[:, _PARENTS]
-    hips, chest = _torso_frame(poses, "hip"), _torso_frame(poses, "shoulder")
-    for shift, (part, base) in enumerate(
-        zip([*_LIMBS, _HEAD], [chest, hips, chest, hips, chest], strict=True), 1
-    ):
-        own = bones[:, part]
-        if base is chest:  # legs that are swapped one by one would not stand on anything
-            borrowed = (own @ base).roll(shift, 0) @ base.mT
-            borrowed = torch.nn.functional.normalize(borrowed, dim=-1) * own.norm(
-                dim=-1, keepdim=True
-            )
-            own = torch.where(uniform(random, count) < strength / 3, borrowed, own)
-        spread = 0.35 * uniform(random, count) * (uniform(random, count) < strength)
-        bones[:, part] = own @ small_rotations(random, spread)
-    bend = small_rotations(
-        random, 0.25 * uniform(random, count) * (uniform(random, count) < strength)
-    )
-    upper = _PATHS[:, JOINTS.index("spine")].bool()
-    bones[:, upper] = bones[:, upper] @ bend
-    # A laboratory's rig has its own bias: CMU's forearms are a quarter shorter than people's.
-    limbs, lengths = _ordinary_lengths()
-    pull = uniform(random, count, 0.3, 1.1) * (uniform(random, count) < 1.5 * strength)
-    bones[:, limbs] *= (
-        lengths / bones[:, limbs].norm(dim=-1, keepdim=True).clamp(min=1e-3)
-    ) ** pull
-    spread = torch.where(uniform(random, count) < strength, 1.0, 0.4)
-    for part, sigma in _LENGTHS:
-        bones[:, part] *= (sigma * spread * torch.randn(count, 1, 1, generator=random)).exp()
-    return _PATHS @ bones
+    bones = poses - poses[:, _PARENTS]
+    _vary_directions(bones, _chest_axes(poses), random, strength)
+    _vary_lengths(bones, random, strength)
+    return _ANCESTRY @ bones

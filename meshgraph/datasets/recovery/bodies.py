@@ -1,7 +1,7 @@
 """Crops of single people with whatever 2D and 3D labels their source has, for mesh recovery."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,33 +11,17 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from meshgraph.datasets.augmentation import occlude, recolour
+from meshgraph.datasets.protocols import BodySource
+from meshgraph.datasets.recovery.samples import HIPS, LABELS, Sample
 from meshgraph.geometry.cameras import fit_camera
 from meshgraph.geometry.crops import Crop, pixels
-from meshgraph.graphs import Body, Skeleton
+from meshgraph.graphs import Body
 
-_COCO = Skeleton.named("coco17")
-LABELS = Skeleton((*_COCO.names, "neck", "head"), (*_COCO.parents, 0, 0))
-"""``coco17``, then the two joints that ``lsp14`` adds."""
-_HIPS = [LABELS.index("left_hip"), LABELS.index("right_hip")]
-
-
-class Sample(NamedTuple):
-    """One person in a picture. Joints are those of :data:`LABELS`."""
-
-    image: Image.Image
-    crop: Crop
-    """Their box, with its long side as the side."""
-    keypoints: np.ndarray
-    """``[19, 3]``: pixels, and above 0 if labelled."""
-    joints: np.ndarray | None = None
-    """``[19, 4]``: metres in camera axes, and above 0 if labelled."""
-    vertices: np.ndarray | None = None
-
-
-class Source(Protocol):
-    def __len__(self) -> int: ...
-
-    def sample(self, index: int, random: np.random.Generator) -> Sample: ...
+_SHIFT_STD = 0.04  # in long sides of the box
+_LOG_SCALE_STD = 0.1
+_TURN_STD = 0.3  # radians
+_TURN_CHANCE = 0.5
+_OCCLUSION_CHANCE = 0.2
 
 
 class Bodies(NamedTuple):
@@ -46,29 +30,41 @@ class Bodies(NamedTuple):
     images: Tensor
     """``[B, 3, S, S]`` bytes."""
     keypoints: Tensor
-    """``[B, 19, 3]``, the last of which is 1 or 0."""
+    """``[B, 19, 3]``: x, y, and 1 if labelled or else 0."""
     joints: Tensor
-    """``[B, 19, 4]``, likewise."""
+    """``[B, 19, 4]``: x, y, z, and 1 if labelled or else 0."""
     vertices: Tensor
     """``[B, N, 3]``."""
     has_mesh: Tensor
+    """``[B]``: whether the vertices are labelled."""
     camera: Tensor
     """``[B, 3]``: the scale and centre that take 3D to 2D, or zeros."""
     box_side: Tensor
     """``[B]``: the long side of the person's box, as a share of the crop's."""
 
 
-def by_name(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Rows ``[J, C]`` in the order of :data:`LABELS`, with zeros for joints not in ``names``."""
-    rows = dict(zip(names, np.nan_to_num(np.asarray(values, float)), strict=True))
-    return np.stack([rows.get(name, np.zeros(values.shape[-1])) for name in LABELS.names])
+def _mirror_vertices(body: Body) -> np.ndarray:
+    """``[N]``: each vertex's counterpart on the body's other side."""
+    vertices = body.vertices.numpy()
+    _, nearest = KDTree(vertices).query(vertices * [-1, 1, 1])
+    return nearest
 
 
-def joints_of(body: Body, vertices: np.ndarray) -> np.ndarray:
-    """``[19, 4]``: the body's joints on these vertices."""
-    # A product in NumPy would wake its own threads, which then spin against PyTorch's.
-    joints = (body.regressor @ torch.tensor(vertices).to(body.regressor)).numpy()
-    return by_name(np.pad(joints, ((0, 0), (0, 1)), constant_values=1), body.skeleton.names)
+def _keypoints_in_crop(sample: Sample, crop: Crop) -> np.ndarray:
+    """``[19, 3]``."""
+    labelled = sample.keypoints[:, 2] > 0
+    keypoints = np.column_stack([crop.inside(sample.keypoints[:, :2]), labelled])
+    return keypoints[LABELS.mirrored] if crop.mirrored else keypoints
+
+
+def _joint_labels(sample: Sample, mirrored: bool) -> np.ndarray:
+    """A copy of the joints ``[19, 4]``. Without both hips there is no root, and none count."""
+    if sample.joints is None:
+        return np.zeros((len(LABELS), 4))
+    joints = sample.joints[LABELS.mirrored] if mirrored else sample.joints.copy()
+    labelled = joints[:, 3] > 0
+    joints[:, 3] = labelled & labelled[HIPS].all()
+    return joints
 
 
 class MixedBodies:
@@ -86,87 +82,108 @@ class MixedBodies:
 
     def __init__(
         self,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, BodySource],
         body: Body,
         weights: Mapping[str, float] | None = None,
         size: int = 224,
         margin: float = 1.2,
         most: int | None = None,
     ) -> None:
-        self.sources = {name: source for name, source in sources.items() if source is not None}
-        chances = np.array([(weights or {}).get(name, 1.0) for name in self.sources], float)
-        if unknown := set(weights or ()) - set(sources):
+        weights = weights or {}
+        unknown = set(weights) - set(sources)
+        if unknown:
             raise ValueError(
                 f"weights name {', '.join(unknown)}, but the sources are {', '.join(sources)}"
             )
-        if not (chances.sum() > 0 and chances.min() >= 0 and all(map(len, self.sources.values()))):
-            raise ValueError("each source needs people, and weights must be positive")
-        self.chances, self.size, self.margin, self.most = (
-            chances / chances.sum(),
-            size,
-            margin,
-            most,
-        )
-        template = body.vertices.numpy()
-        self._mirror = KDTree(template).query(template * [-1, 1, 1])[1]
 
-    def _cut(self, sample: Sample, crop: Crop, view: Image.Image) -> Bodies:
-        order = LABELS.mirrored if crop.mirrored else slice(None)
-        keypoints = np.column_stack(
-            [crop.inside(sample.keypoints[:, :2]), sample.keypoints[:, 2] > 0]
-        )[order]
-        joints = (
-            np.zeros((len(LABELS), 4)) if sample.joints is None else sample.joints[order].copy()
-        )
-        vertices = np.zeros((len(self._mirror), 3))
-        if sample.vertices is not None:
-            if sample.vertices.shape != vertices.shape:
-                raise ValueError(
-                    f"a source has {len(sample.vertices)} vertices, "
-                    f"but the body has {len(vertices)}"
-                )
-            vertices = sample.vertices[self._mirror if crop.mirrored else slice(None)].astype(float)
-        joints[:, 3] = (joints[:, 3] > 0) & (joints[_HIPS, 3] > 0).all()
-        root = joints[_HIPS, :3].mean(0)
-        for points in (joints[:, :3], vertices):
+        # A config leaves a source out by setting it to null.
+        self.sources = {name: source for name, source in sources.items() if source is not None}
+        chances = np.array([weights.get(name, 1.0) for name in self.sources], float)
+        all_have_people = all(len(source) for source in self.sources.values())
+        if not (chances.sum() > 0 and chances.min() >= 0 and all_have_people):
+            raise ValueError("each source needs people, and weights must be positive")
+
+        self.chances = chances / chances.sum()
+        self.size = size
+        self.margin = margin
+        self.most = most
+        self._mirror_vertices = _mirror_vertices(body)
+
+    def _vertex_labels(self, sample: Sample, mirrored: bool) -> np.ndarray:
+        """A copy of the vertices ``[N, 3]``, or zeros."""
+        num_vertices = len(self._mirror_vertices)
+        if sample.vertices is None:
+            return np.zeros((num_vertices, 3))
+        if sample.vertices.shape != (num_vertices, 3):
+            raise ValueError(
+                f"a source has {len(sample.vertices)} vertices, but the body has {num_vertices}"
+            )
+        vertices = sample.vertices[self._mirror_vertices] if mirrored else sample.vertices
+        return vertices.astype(float)
+
+    def _labelled_crop(self, sample: Sample, crop: Crop, image: Image.Image) -> Bodies:
+        """One row of a batch: ``image``, which was cut by ``crop``, with labels to match."""
+        joints = _joint_labels(sample, crop.mirrored)
+        vertices = self._vertex_labels(sample, crop.mirrored)
+        root = joints[HIPS, :3].mean(0)
+        for points in (joints[:, :3], vertices):  # in place, turned and mirrored like the crop
             points -= root
             points[:, :2] = points[:, :2] @ crop.axes
-        flat, solid, mesh = (torch.from_numpy(x).float() for x in (keypoints, joints, vertices))
-        camera = fit_camera(solid, flat, solid[:, 3] * flat[:, 2])
-        flags = (
-            torch.tensor(sample.vertices is not None),
-            torch.tensor(sample.crop.side / crop.side).float(),
-        )
-        return Bodies(pixels(view), flat, solid, mesh, flags[0], camera, flags[1])
 
-    def _varied(self, source: Source, random: np.random.Generator) -> Bodies:
+        joints_2d = torch.from_numpy(_keypoints_in_crop(sample, crop)).float()
+        joints_3d = torch.from_numpy(joints).float()
+        labelled_in_both = joints_3d[:, 3] * joints_2d[:, 2]
+        return Bodies(
+            images=pixels(image),
+            keypoints=joints_2d,
+            joints=joints_3d,
+            vertices=torch.from_numpy(vertices).float(),
+            has_mesh=torch.tensor(sample.vertices is not None),
+            camera=fit_camera(joints_3d, joints_2d, labelled_in_both),
+            box_side=torch.tensor(sample.crop.side / crop.side).float(),
+        )
+
+    def _random_crop(self, box: Crop, random: np.random.Generator) -> Crop:
+        dx, dy = box.side * random.normal(0, _SHIFT_STD, 2)
+        margin = self.margin * np.exp(random.normal(0, _LOG_SCALE_STD))
+        angle = random.normal(0, _TURN_STD)
+        is_turned = random.random() < _TURN_CHANCE
+        return Crop(
+            x=box.x + dx,
+            y=box.y + dy,
+            side=box.side * margin,
+            angle=angle * is_turned,
+            mirrored=random.random() < 0.5,
+        )
+
+    def _augmented_person(self, source: BodySource, random: np.random.Generator) -> Bodies:
         sample = source.sample(int(random.integers(len(source))), random)
-        x, y, side = sample.crop[:3]
-        dx, dy = side * random.normal(0, 0.04, 2)
-        side *= self.margin * np.exp(random.normal(0, 0.1))
-        angle = random.normal(0, 0.3) * (random.random() < 0.5)
-        crop = Crop(x + dx, y + dy, side, angle, random.random() < 0.5)
-        view = recolour(crop.cut(sample.image, self.size), random)
-        return self._cut(sample, crop, occlude(view, random) if random.random() < 0.2 else view)
+        crop = self._random_crop(sample.crop, random)
+        image = recolour(crop.cut(sample.image, self.size), random)
+        if random.random() < _OCCLUSION_CHANCE:
+            image = occlude(image, random)
+        return self._labelled_crop(sample, crop, image)
+
+    def _plain_person(self, source: BodySource, index: int) -> Bodies:
+        sample = source.sample(index, np.random.default_rng(index))
+        crop = sample.crop._replace(side=sample.crop.side * self.margin)
+        return self._labelled_crop(sample, crop, crop.cut(sample.image, self.size))
 
     def batch(self, seed: int, step: int, size: int) -> Bodies:
         """A training batch that depends on its arguments alone."""
-        random, sources = np.random.default_rng([seed, step]), list(self.sources.values())
+        random = np.random.default_rng([seed, step])
+        sources = list(self.sources.values())
         chosen = random.choice(len(sources), size, p=self.chances)
-        return default_collate([self._varied(sources[i], random) for i in chosen])
+        return default_collate([self._augmented_person(sources[i], random) for i in chosen])
 
     def plain(self, name: str, size: int = 16) -> Iterator[Bodies]:
-        """One source's people in order, without random changes."""
+        """One source's people in order, without random changes, in batches of ``size``."""
         source = self.sources[name]
         count = min(self.most or len(source), len(source))
+        evenly_spaced = [number * len(source) // count for number in range(count)]
         for start in range(0, count, size):
-            crops: list[Any] = []
-            for place in range(start, min(start + size, count)):
-                index = place * len(source) // count
-                sample = source.sample(index, np.random.default_rng(index))
-                crop = sample.crop._replace(side=sample.crop.side * self.margin)
-                crops.append(self._cut(sample, crop, crop.cut(sample.image, self.size)))
-            yield default_collate(crops)
+            indices = evenly_spaced[start : start + size]
+            yield default_collate([self._plain_person(source, index) for index in indices])
 
     def fixed(self) -> "MixedBodies":
         """What to evaluate on: see :meth:`plain`."""

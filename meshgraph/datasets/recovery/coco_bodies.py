@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from meshgraph.datasets.coco import COCO17, read_coco
-from meshgraph.datasets.recovery.bodies import Sample, by_name
+from meshgraph.datasets.coco import COCO17, Photo, read_coco
+from meshgraph.datasets.recovery.samples import Sample, in_label_order
 from meshgraph.geometry.crops import Crop
 
 
@@ -26,16 +26,16 @@ class CocoBodies:
         fewest: int = 8,
         least_height: float = 0.0,
     ) -> None:
-        self.people = [
-            (photo, person)
-            for photo in read_coco(images, annotations, part)
-            for person in np.flatnonzero(photo.prominent(fewest, least_height))
-        ]
+        self.people: list[tuple[Photo, int]] = []
+        for photo in read_coco(images, annotations, part):
+            prominent = np.flatnonzero(photo.prominent(fewest, least_height))
+            self.people += [(photo, person) for person in prominent.tolist()]
 
     def __len__(self) -> int:
         return len(self.people)
 
     def sample(self, index: int, random: np.random.Generator) -> Sample:
         photo, person = self.people[index]
-        keypoints = by_name(photo.keypoints[person], COCO17.names)
-        return Sample(photo.image(), Crop.around(photo.boxes[person], 1), keypoints)
+        keypoints = in_label_order(photo.keypoints[person], COCO17.names)
+        crop = Crop.around(photo.boxes[person], margin=1)
+        return Sample(photo.image(), crop, keypoints)

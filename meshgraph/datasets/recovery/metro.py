@@ -5,13 +5,14 @@ import io
 import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import yaml
 from PIL import Image
 
-from meshgraph.datasets.recovery.bodies import Sample
-from meshgraph.datasets.recovery.smpl_labels import labelled_sample
+from meshgraph.datasets.recovery.samples import Sample
+from meshgraph.datasets.recovery.smpl_labels import SmplLabels, labelled_sample
 from meshgraph.graphs import Body
 from meshgraph.io.files import reading
 
@@ -24,12 +25,83 @@ class _Table:
     """A TSV file whose rows are read one at a time, at the offsets in its ``.lineidx``."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.offsets = path, np.array(_lines(path.with_suffix(".lineidx")), np.int64)
+        self.path = path
+        self._offsets = np.array(_lines(path.with_suffix(".lineidx")), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
 
     def last_column(self, row: int) -> bytes:
         with self.path.open("rb") as file:
-            file.seek(self.offsets[row])
+            file.seek(self._offsets[row])
             return file.readline().rstrip().rpartition(b"\t")[2]
+
+
+class _Description(NamedTuple):
+    """What a set's YAML file says."""
+
+    images: Path
+    labels: Path
+    linelist: Path | None
+    is_composite: bool
+    """Whether ``images`` and ``labels`` are lists of TSV files, and not one each."""
+
+
+def _read_description(path: Path) -> _Description:
+    folder = path.parent
+    try:
+        content = yaml.safe_load(path.read_bytes())
+        return _Description(
+            images=folder / content["img"],
+            labels=folder / content["label"],
+            linelist=folder / content["linelist"] if content.get("linelist") else None,
+            is_composite=bool(content.get("composite")),
+        )
+    except (yaml.YAMLError, KeyError, TypeError) as error:
+        raise ValueError(f"it must be YAML that names img and label ({error!r})") from error
+
+
+def _open_tables(path: Path, is_list: bool, folder: Path) -> list[_Table]:
+    if is_list:
+        return [_Table(folder / name) for name in _lines(path)]
+    return [_Table(path)]
+
+
+def _all_rows(tables: list[_Table]) -> list[tuple[int, int]]:
+    """The number of each person's table, and their row in it."""
+    rows = []
+    for number, table in enumerate(tables):
+        rows += [(number, row) for row in range(len(table))]
+    return rows
+
+
+def _listed_rows(linelist: Path, tables: list[_Table]) -> list[tuple[int, int]]:
+    """Like :func:`_all_rows`, from lines that end in a table's number and a row, or only a row."""
+    rows = []
+    for line in _lines(linelist):
+        *before, row = map(int, line.split())
+        number = before[-1] if before else 0
+        if not 0 <= row < len(tables[number]):
+            raise ValueError("its linelist names a row that does not exist")
+        rows.append((number, row))
+    return rows
+
+
+def _parse_labels(text: bytes) -> SmplLabels:
+    person = json.loads(text)[0]
+    return SmplLabels(
+        centre=person["center"],
+        scale=person["scale"],
+        joints_2d=person["2d_joints"] if person.get("has_2d_joints") else None,
+        joints_3d=person["3d_joints"] if person.get("has_3d_joints") else None,
+        pose=person["pose"] if person.get("has_smpl") else None,
+        betas=person.get("betas"),
+    )
+
+
+def _decode_image(text: bytes) -> Image.Image:
+    stream = io.BytesIO(base64.b64decode(text))
+    return Image.open(stream, formats=["JPEG", "PNG"]).convert("RGB")
 
 
 class MetroBodies:
@@ -41,61 +113,29 @@ class MetroBodies:
     """
 
     def __init__(self, body: Body, description: str | os.PathLike[str]) -> None:
-        self.body, path = body, Path(description)
+        self.body = body
+        path = Path(description)
         with reading(path):
-            try:
-                about = yaml.safe_load(path.read_bytes())
-                names = [path.parent / about[key] for key in ("img", "label")]
-            except (yaml.YAMLError, KeyError, TypeError) as error:
-                raise ValueError(f"it must be YAML that names img and label ({error!r})") from error
-            files = [
-                [path.parent / n for n in _lines(name)] if about.get("composite") else [name]
-                for name in names
-            ]
-            self.images, self.labels = ([_Table(file) for file in listed] for listed in files)
-            if [len(t.offsets) for t in self.images] != [len(t.offsets) for t in self.labels]:
+            files = _read_description(path)
+            self._images = _open_tables(files.images, files.is_composite, path.parent)
+            self._labels = _open_tables(files.labels, files.is_composite, path.parent)
+            if list(map(len, self._images)) != list(map(len, self._labels)):
                 raise ValueError("its pictures and labels differ in number")
-            self.rows = [
-                (s, row) for s, table in enumerate(self.images) for row in range(len(table.offsets))
-            ]
-            if about.get("linelist"):
-                listed = (
-                    [0, *map(int, line.split())] for line in _lines(path.parent / about["linelist"])
-                )
-                self.rows = [(numbers[-2], numbers[-1]) for numbers in listed]
-            if not all(0 <= row < len(self.images[source].offsets) for source, row in self.rows):
-                raise ValueError("its linelist names a row that does not exist")
+
+            if files.linelist is None:
+                self._rows = _all_rows(self._images)
+            else:
+                self._rows = _listed_rows(files.linelist, self._images)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
     def sample(self, index: int, random: np.random.Generator) -> Sample:
-        source, row = self.rows[index]
+        table, row = self._rows[index]
         try:
-            label = json.loads(self.labels[source].last_column(row))[0]
-            image = Image.open(
-                io.BytesIO(base64.b64decode(self.images[source].last_column(row))),
-                formats=["JPEG", "PNG"],
-            )
-            flat, solid, pose = (
-                label[key] if label.get(flag) else None
-                for key, flag in (
-                    ("2d_joints", "has_2d_joints"),
-                    ("3d_joints", "has_3d_joints"),
-                    ("pose", "has_smpl"),
-                )
-            )
-            return labelled_sample(
-                image.convert("RGB"),
-                self.body,
-                label["center"],
-                label["scale"],
-                flat,
-                solid,
-                pose,
-                label.get("betas"),
-            )
+            labels = _parse_labels(self._labels[table].last_column(row))
+            image = _decode_image(self._images[table].last_column(row))
+            return labelled_sample(image, self.body, labels)
         except (ValueError, KeyError, IndexError, OSError) as error:
-            raise ValueError(
-                f"cannot use row {row} of {self.labels[source].path}: {error}"
-            ) from error
+            path = self._labels[table].path
+            raise ValueError(f"cannot use row {row} of {path}: {error}") from error

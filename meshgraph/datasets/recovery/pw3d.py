@@ -3,31 +3,56 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from meshgraph.datasets.recovery.bodies import Sample, joints_of
+from meshgraph.datasets.recovery.samples import Sample, regressed_joints
 from meshgraph.datasets.recovery.smpl_labels import smpl_vertices
 from meshgraph.geometry.crops import Crop
 from meshgraph.graphs import Body
 from meshgraph.io.images import read_image
 from meshgraph.pickles import read_arrays
 
-_KEYS = (
-    "poses",
-    "betas",
-    "trans",
-    "genders",
-    "campose_valid",
-    "cam_poses",
-    "cam_intrinsics",
-    "sequence",
-)
+
+class _Clip(NamedTuple):
+    """A sequence of ``T`` frames, by the file's own keys. Each list has an item for each person."""
+
+    poses: list[np.ndarray]
+    """``[T, 72]``: SMPL's rotation vectors."""
+    betas: list[np.ndarray]
+    """SMPL's shape coefficients."""
+    trans: list[np.ndarray]
+    """``[T, 3]``: translations in the world."""
+    genders: list[str]
+    campose_valid: list[np.ndarray]
+    """``[T]``: whether the camera is aligned with the person."""
+    cam_poses: np.ndarray
+    """``[T, 4, 4]``: from the world to the camera."""
+    cam_intrinsics: np.ndarray
+    """``[3, 3]``."""
+    sequence: str
+    """The name of the folder of frames."""
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """From camera axes ``[N, 3]`` to pixels ``[N, 2]``."""
+        rays = points @ self.cam_intrinsics.T
+        return rays[:, :2] / rays[:, 2:].clip(1e-3)
+
+
+def _read_clip(path: Path) -> _Clip:
+    content = read_arrays(path, _Clip._fields)
+    absent = [key for key in _Clip._fields if key not in content]
+    if absent:
+        raise ValueError(f"cannot read {path}: it lacks {', '.join(absent)}")
+    return _Clip(**content)
 
 
 class Pw3dBodies:
-    """A source for :class:`~meshgraph.datasets.MixedBodies`: each person in each frame whose camera
-    is valid. 2D labels and boxes are projected from the mesh.
+    """A source for :class:`~meshgraph.datasets.MixedBodies`.
+
+    It has each person in each frame whose camera is valid. 2D labels and boxes are projected from
+    the mesh.
 
     Args:
         root: The folder with ``sequenceFiles`` and ``imageFiles``.
@@ -43,39 +68,37 @@ class Pw3dBodies:
         split: str,
         gendered: Mapping[str, str] | None = None,
     ) -> None:
-        self.body, self.root, self.rows = body, Path(root), []
-        self.bodies = {gender: Body.from_smpl(path) for gender, path in (gendered or {}).items()}
-        for path in sorted((self.root / "sequenceFiles" / split).glob("*.pkl")):
-            clip = read_arrays(path, _KEYS)
-            if absent := [key for key in _KEYS if key not in clip]:
-                raise ValueError(f"cannot read {path}: it lacks {', '.join(absent)}")
-            for person, valid in enumerate(clip["campose_valid"]):
-                self.rows += [(clip, person, frame) for frame in np.flatnonzero(valid)]
-        if not self.rows:
-            raise ValueError(f"there are no sequences in {self.root / 'sequenceFiles' / split}")
+        self.body = body
+        self.root = Path(root)
+        smpl_files = gendered or {}
+        self._gendered = {gender: Body.from_smpl(path) for gender, path in smpl_files.items()}
+
+        folder = self.root / "sequenceFiles" / split
+        self._rows: list[tuple[_Clip, int, int]] = []  # a clip, a person and a frame
+        for path in sorted(folder.glob("*.pkl")):
+            clip = _read_clip(path)
+            for person, is_valid in enumerate(clip.campose_valid):
+                self._rows += [(clip, person, frame) for frame in np.flatnonzero(is_valid).tolist()]
+        if not self._rows:
+            raise ValueError(f"there are no sequences in {folder}")
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
+
+    def _vertices_in_camera(self, clip: _Clip, person: int, frame: int) -> np.ndarray:
+        body = self._gendered.get(clip.genders[person], self.body)
+        posed = smpl_vertices(body, clip.poses[person][frame], clip.betas[person])
+        in_world = posed + clip.trans[person][frame]
+        camera = clip.cam_poses[frame]
+        return in_world @ camera[:3, :3].T + camera[:3, 3]
 
     def sample(self, index: int, random: np.random.Generator) -> Sample:
-        clip, person, frame = self.rows[index]
-        body, camera = self.bodies.get(clip["genders"][person], self.body), clip["cam_poses"][frame]
-        world = (
-            smpl_vertices(body, clip["poses"][person][frame], clip["betas"][person])
-            + clip["trans"][person][frame]
-        )
-        vertices = world @ camera[:3, :3].T + camera[:3, 3]
-        joints = joints_of(self.body, vertices)
+        clip, person, frame = self._rows[index]
+        vertices = self._vertices_in_camera(clip, person, frame)
+        joints = regressed_joints(self.body, vertices)
+        keypoints = np.column_stack([clip.project(joints[:, :3]), joints[:, 3]])
 
-        def project(points: np.ndarray) -> np.ndarray:
-            rays = points @ clip["cam_intrinsics"].T
-            return rays[:, :2] / rays[:, 2:].clip(1e-3)
-
-        outline = project(vertices)
-        image = read_image(
-            self.root / "imageFiles" / str(clip["sequence"]) / f"image_{frame:05}.jpg"
-        )
-        crop = Crop.around(np.concatenate([outline.min(0), outline.max(0)]), 1)
-        return Sample(
-            image, crop, np.column_stack([project(joints[:, :3]), joints[:, 3]]), joints, vertices
-        )
+        vertex_pixels = clip.project(vertices)
+        box = np.concatenate([vertex_pixels.min(0), vertex_pixels.max(0)])
+        image = read_image(self.root / "imageFiles" / str(clip.sequence) / f"image_{frame:05}.jpg")
+        return Sample(image, Crop.around(box, margin=1), keypoints, joints, vertices)

@@ -1,98 +1,123 @@
 """Renders of motion capture without a background, which are made once and kept in files."""
 
 import hashlib
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import roma
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from meshgraph.datasets.synthetic.renders import SyntheticBodies
+from meshgraph.datasets.coco import Photo, read_coco
+from meshgraph.datasets.lifting.mocap import MocapPoses
+from meshgraph.datasets.synthetic.backgrounds import random_background
+from meshgraph.datasets.synthetic.figures import Figure, FigureMaker
 from meshgraph.geometry.raster import rasterize
 from meshgraph.graphs import Body
 from meshgraph.io.atomic import atomic_path
 from meshgraph.models import CropPoseNet
 
-SIDE = 232
-"""Of a cutout, in pixels."""
-CHUNK = 64
-"""Cutouts in a file."""
-_FINER = 2  # samples along each side of a pixel
-_SHARING_CLOTH = 8  # cutouts in a row
-_ANKLE_BEND = np.array([0.1, 0.0, 0.0])  # radians about x, y and z; toes down is positive
-_ANKLE_SPREAD = np.array([0.28, 0.25, 0.1])
+CUTOUT_SIDE = 232
+"""In pixels."""
+CUTOUTS_PER_FILE = 64
+
+_CUTOUTS_PER_CLOTH = 8
+_SUPERSAMPLING = 2  # samples along each side of a pixel
 
 
-class _Figures(SyntheticBodies):
-    """Whole bodies with heels and toes. Reposing keeps ankles stiff, so they are bent at random."""
+class CutoutChunk(NamedTuple):
+    """The ``B`` cutouts of one file, in pixels. The fields' names are the file's keys."""
 
-    labels = CropPoseNet.skeleton
-    cut_chance = 0.0
-
-    def _shaped(self, random: np.random.Generator) -> Tensor:
-        vertices = super()._shaped(random)
-        rig = self.body.rig
-        for side in ("left", "right"):
-            ankle = rig.skeleton.index(f"{side}_ankle")
-            share = rig.skinning[:, ankle] + rig.skinning[:, rig.skeleton.index(f"{side}_foot")]
-            bend = torch.from_numpy(random.normal(_ANKLE_BEND, _ANKLE_SPREAD)).float()
-            offsets = vertices - rig.regressor[ankle] @ vertices
-            moves = offsets @ roma.rotvec_to_rotmat(bend).T - offsets
-            vertices = vertices + share.unsqueeze(1) * moves
-        return vertices
-
-    def cutout(self, cloth: Image.Image, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """An image, its keypoints, its box and its area, as in :func:`read_cutouts`."""
-        figure = self.figure(0, cloth, random)
-        points = figure.points + torch.tensor([SIDE / 2, SIDE / 2, 0])
-        rgba = torch.nn.functional.pad(figure.colours.clamp(0, 1), (0, 1), value=1) * 255 + 0.5
-        fine, _ = rasterize(points * _FINER, self.body.faces, rgba, SIDE * _FINER, SIDE * _FINER)
-        # Pillow's mode for colours that are multiplied by their opacity.
-        layer = Image.frombytes(
-            "RGBa", (SIDE * _FINER, SIDE * _FINER), fine.byte().numpy().tobytes()
-        )
-        image = np.frombuffer(layer.reduce(_FINER).tobytes(), np.uint8).reshape(SIDE, SIDE, 4)
-        box = torch.cat(points[:, :2].aminmax(dim=0))
-        area = np.array(image[..., 3].sum() / 255, np.float32)
-        return image, (figure.keypoints + SIDE / 2).numpy(), box.numpy(), area
-
-    def write(self, path: Path, chunk: int) -> None:
-        random = np.random.default_rng(chunk)
-        cutouts = []
-        for index in range(CHUNK):
-            if index % _SHARING_CLOTH == 0:
-                cloth = self._background(random).reduce(4)
-            cutouts.append(self.cutout(cloth, random))
-        images, keypoints, boxes, areas = map(np.stack, zip(*cutouts, strict=True))
-        with atomic_path(path) as scratch:
-            np.savez_compressed(
-                scratch, images=images, keypoints=keypoints, boxes=boxes, areas=areas
-            )
+    images: Tensor
+    """``[B, S, S, 4]`` bytes, whose colours are multiplied by their opacity."""
+    keypoints: Tensor
+    """``[B, 23, 2]``."""
+    boxes: Tensor
+    """``[B, 4]``: x0, y0, x1, y1."""
+    areas: Tensor
+    """``[B]``: how many pixels each person covers."""
 
 
-class _Jobs(Dataset):
-    def __init__(self, figures: _Figures, files: list[Path]) -> None:
+def read_cutouts(path: Path) -> CutoutChunk:
+    """Reads one of the ``files`` of a :class:`Cutouts`."""
+    with np.load(path, allow_pickle=False) as arrays:
+        return CutoutChunk._make(torch.from_numpy(arrays[name]) for name in CutoutChunk._fields)
+
+
+def _write_cutouts(path: Path, chunk: CutoutChunk) -> None:
+    arrays = {name: column.numpy() for name, column in chunk._asdict().items()}
+    with atomic_path(path) as scratch:
+        np.savez_compressed(scratch, **arrays)
+
+
+def _render(figure: Figure, faces: Tensor) -> CutoutChunk:
+    """One cutout, without the chunk's dimension."""
+    middle = CUTOUT_SIDE / 2
+    points = figure.points + torch.tensor([middle, middle, 0])
+    rgba = functional.pad(figure.colours.clamp(0, 1), (0, 1), value=1)
+    levels = rgba * 255 + 0.5  # so that the conversion to bytes rounds
+
+    fine_side = CUTOUT_SIDE * _SUPERSAMPLING
+    fine, _ = rasterize(points * _SUPERSAMPLING, faces, levels, fine_side, fine_side)
+    # "RGBa" is Pillow's mode for colours that are multiplied by their opacity.
+    picture = Image.frombytes("RGBa", (fine_side, fine_side), fine.byte().numpy().tobytes())
+    reduced = picture.reduce(_SUPERSAMPLING).tobytes()
+    image = np.frombuffer(reduced, np.uint8).reshape(CUTOUT_SIDE, CUTOUT_SIDE, 4)
+
+    return CutoutChunk(
+        images=torch.tensor(image),
+        keypoints=figure.keypoints + middle,
+        boxes=torch.cat(points[:, :2].aminmax(dim=0)),
+        areas=torch.tensor(image[..., 3].sum() / 255, dtype=torch.float32),
+    )
+
+
+class _RenderJobs(Dataset):
+    """Asking for item ``i`` writes file ``i``, so that a ``DataLoader`` shares the work out."""
+
+    def __init__(self, figures: FigureMaker, cloth_photos: list[Photo], files: list[Path]) -> None:
         self.figures = figures
+        self.cloth_photos = cloth_photos
         self.files = files
 
-    def __getitem__(self, chunk: int) -> int:
-        self.figures.write(self.files[chunk], chunk)
-        return chunk
+    def cutout(self, cloth: Image.Image, random: np.random.Generator) -> CutoutChunk:
+        return _render(self.figures.make(cloth, random), self.figures.body.faces)
+
+    def __getitem__(self, number: int) -> int:
+        random = np.random.default_rng(number)
+        cutouts = []
+        for _ in range(CUTOUTS_PER_FILE // _CUTOUTS_PER_CLOTH):
+            cloth = random_background(self.cloth_photos, random).reduce(4)
+            cutouts += [self.cutout(cloth, random) for _ in range(_CUTOUTS_PER_CLOTH)]
+        columns = (torch.stack(column) for column in zip(*cutouts, strict=True))
+        _write_cutouts(self.files[number], CutoutChunk._make(columns))
+        return number
+
+    def run(self, numbers: list[int], workers: int) -> None:
+        """Writes the files with these numbers."""
+        # Compiles the rasteriser once, and not in every worker.
+        self.cutout(Image.new("RGB", (1, 1)), np.random.default_rng(0))
+        loader = DataLoader(self, batch_size=None, sampler=numbers, num_workers=workers)
+        with torch.random.fork_rng(devices=[]):  # a loader draws a seed
+            for _ in tqdm(loader, "rendering", leave=False, disable=None):
+                pass
 
 
-def read_cutouts(path: Path) -> dict[str, Tensor]:
-    """One file's ``images``, ``keypoints``, ``boxes`` and ``areas``, in pixels.
-
-    Images are ``[64, S, S, 4]`` bytes, whose colours are multiplied by their opacity.
-    """
-    with np.load(path, allow_pickle=False) as arrays:
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+def _fingerprint(
+    mocap: str | os.PathLike[str], held_out: Sequence[str], cloth: str | os.PathLike[str] | None
+) -> str:
+    """The start of the files' names, so that other data gets other files."""
+    clips = sorted((path.name, path.stat().st_size) for path in Path(mocap).rglob("*.*"))
+    cloth_name = cloth and Path(cloth).name
+    description = repr((clips, list(held_out), cloth_name))
+    return hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
 class Cutouts:
@@ -124,18 +149,16 @@ class Cutouts:
     ) -> None:
         if count < 1:
             raise ValueError(f"the count of cutouts must be positive, got {count}")
-        # Other data gets other files.
-        clips = sorted((path.name, path.stat().st_size) for path in Path(mocap).rglob("*.*"))
-        about = (clips, list(held_out), cloth and Path(cloth).name)
-        digest = hashlib.sha256(repr(about).encode()).hexdigest()[:16]
-        chunks = range(-(-count // CHUNK))
-        self.files = [Path(folder) / f"{digest}-{chunk:05}.npz" for chunk in chunks]
-        if not (missing := [chunk for chunk in chunks if not self.files[chunk].exists()]):
+        fingerprint = _fingerprint(mocap, held_out, cloth)
+        numbers = range(math.ceil(count / CUTOUTS_PER_FILE))
+        self.files = [Path(folder) / f"{fingerprint}-{number:05}.npz" for number in numbers]
+
+        missing = [number for number in numbers if not self.files[number].exists()]
+        if not missing:
             return
-        figures = _Figures(Body.default(), mocap, cloth, part="train", held_out=held_out, vary=True)
-        # Compiles the rasteriser once, and not in every worker.
-        figures.cutout(Image.new("RGB", (1, 1)), np.random.default_rng(0))
-        jobs = DataLoader(_Jobs(figures, self.files), None, sampler=missing, num_workers=workers)
-        with torch.random.fork_rng(devices=[]):  # a loader draws a seed
-            for _ in tqdm(jobs, "rendering", leave=False, disable=None):
-                pass
+        motion = MocapPoses(mocap, part="train", held_out=held_out)
+        figures = FigureMaker(
+            Body.default(), motion, CropPoseNet.skeleton.names, vary=True, bend_ankles=True
+        )
+        cloth_photos = read_coco(cloth, part="train") if cloth else []
+        _RenderJobs(figures, cloth_photos, self.files).run(missing, workers)
