@@ -1,9 +1,9 @@
-"""Scores of 2D keypoints against labelled photos."""
+"""Scores of 2D keypoints against labelled photos. Keypoints are ``coco17``, with confidence."""
 
 import contextlib
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,73 +13,133 @@ from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.keypoints.grouping import person_scores
 
 LIMBS = [COCO17.index(name) for name in LIMB_JOINTS]
-REACH = 0.1
+"""The keypoints that PCK counts."""
+
+PCK_THRESHOLD = 0.1
+"""How far a correct keypoint may be off, as a share of the long side of the person's box."""
+
+_PERSON_CATEGORY = 1
 
 
-def hits(points: np.ndarray, keypoints: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """``[..., 17]``: which labelled keypoints are met within a tenth of the box's long side."""
-    reach = REACH * (boxes[..., 2:] - boxes[..., :2]).max(-1, keepdims=True)
-    near = np.linalg.norm(points[..., :2] - keypoints[..., :2], axis=-1) <= reach
-    return near & (keypoints[..., 2] > 0)
+class PhotoCounts(NamedTuple):
+    """How the detections in one photo compare with its labels."""
+
+    correct_joints: int
+    labelled_joints: int
+    """The limb joints of prominent people. Only these can be correct."""
+    spurious_people: int
 
 
-def count_photo(people: np.ndarray, photo: Photo) -> tuple[int, int, int]:
-    """The limb joints that are right, those that count, and the spurious people.
+class AveragePrecision(NamedTuple):
+    """COCO's scores, for all people whatever their size."""
 
-    Detections and annotations are paired one to one, for the most keypoints met. A detection with
-    no partner is spurious, unless it lies in a crowd. To be partners, a keypoint must be met or
-    most of the detection must lie in the box.
+    ap: float
+    """The mean over OKS thresholds from 0.5 to 0.95."""
+    ap50: float
+    """At the threshold 0.5."""
+
+
+def correct_keypoints(predicted: np.ndarray, true: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """``[..., 17]``: which keypoints are labelled, and predicted within :data:`PCK_THRESHOLD`."""
+    long_sides = (boxes[..., 2:] - boxes[..., :2]).max(-1, keepdims=True)
+    distances = np.linalg.norm(predicted[..., :2] - true[..., :2], axis=-1)
+    return (distances <= PCK_THRESHOLD * long_sides) & (true[..., 2] > 0)
+
+
+def _mostly_inside(detections: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """``[D, P]``: whether over half of the joints that a detection has lie in a box."""
+    detected = detections[:, None, :, 2] > 0
+    points = detections[:, None, :, :2]
+    top_left = boxes[:, None, :2]
+    bottom_right = boxes[:, None, 2:]
+    inside = ((points >= top_left) & (points <= bottom_right)).all(-1)
+    return 2 * (inside & detected).sum(-1) > detected.sum(-1)
+
+
+def count_photo(detections: np.ndarray, photo: Photo) -> PhotoCounts:
+    """Compares the detections ``[D, 17, 3]`` with the ``P`` people of a photo.
+
+    They are paired one to one, for the most correct keypoints. To be a pair, a keypoint must be
+    correct or most of the detection must lie in the person's box. A detection that is in no pair is
+    spurious, unless it lies in a crowd.
     """
-    found = people[:, None, :, 2] > 0
-    right = hits(people[:, None], photo.keypoints, photo.boxes) & found
-    points, boxes = people[:, None, :, :2], photo.boxes[:, None]
-    inside = ((points >= boxes[..., :2]) & (points <= boxes[..., 2:])).all(-1) & found
-    within = 2 * inside.sum(-1) > found.sum(-1)
-    gain = right.sum(-1) + within / 2
-    rows, columns = linear_sum_assignment(gain, maximize=True)
-    explained = within[:, photo.crowds].any(1)
-    explained[rows] |= gain[rows, columns] > 0
-    counts = photo.prominent()
-    met = right[rows, columns][counts[columns]][:, LIMBS].sum()
-    return int(met), int((photo.keypoints[counts][:, LIMBS, 2] > 0).sum()), int((~explained).sum())
+    detected = detections[:, None, :, 2] > 0
+    correct = correct_keypoints(detections[:, None], photo.keypoints, photo.boxes) & detected
+    in_box = _mostly_inside(detections, photo.boxes)
+    affinity = correct.sum(-1) + in_box / 2  # [D, P]
+    paired_detections, paired_people = linear_sum_assignment(affinity, maximize=True)
+
+    explained = in_box[:, photo.crowds].any(1)
+    explained[paired_detections] |= affinity[paired_detections, paired_people] > 0
+
+    prominent = photo.prominent()
+    correct_in_pairs = correct[paired_detections, paired_people]
+    return PhotoCounts(
+        correct_joints=int(correct_in_pairs[prominent[paired_people]][:, LIMBS].sum()),
+        labelled_joints=int((photo.keypoints[prominent][:, LIMBS, 2] > 0).sum()),
+        spurious_people=int((~explained).sum()),
+    )
+
+
+def _coco_dataset(photos: Sequence[Photo]) -> dict[str, Any]:
+    """The labels as COCO's JSON has them."""
+    annotations: list[dict[str, Any]] = []
+    for image_id, photo in enumerate(photos):
+        for person, (x0, y0, x1, y1) in enumerate(photo.boxes):
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": image_id,
+                "category_id": _PERSON_CATEGORY,
+                "keypoints": photo.keypoints[person].ravel().tolist(),
+                "num_keypoints": int(photo.keypoint_counts[person]),
+                "bbox": [x0, y0, x1 - x0, y1 - y0],
+                "area": photo.areas[person],
+                "iscrowd": int(photo.crowds[person]),
+            }
+            annotations.append(annotation)
+    return {
+        "info": {},
+        "images": [{"id": image_id} for image_id in range(len(photos))],
+        "categories": [{"id": _PERSON_CATEGORY}],
+        "annotations": annotations,
+    }
+
+
+def _coco_results(detections: Sequence[np.ndarray]) -> list[dict[str, Any]]:
+    """The detections as COCO's result files have them."""
+    results = []
+    for image_id, people in enumerate(detections):
+        scores = person_scores(people) * people[..., 2].sum(1)
+        for keypoints, score in zip(people, scores, strict=True):
+            result = {
+                "image_id": image_id,
+                "category_id": _PERSON_CATEGORY,
+                "keypoints": keypoints.ravel().tolist(),
+                "score": float(score),
+            }
+            results.append(result)
+    return results
 
 
 def average_precision(
     detections: Sequence[np.ndarray], photos: Sequence[Photo]
-) -> dict[str, float]:
-    """COCO's AP over OKS thresholds, and at 0.5, for all people whatever their size."""
+) -> AveragePrecision:
+    """Scores each photo's detections ``[D, 17, 3]`` with pycocotools."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    labels: list[dict[str, Any]] = []
-    results: list[dict[str, Any]] = []
-    for index, (people, photo) in enumerate(zip(detections, photos, strict=True)):
-        common = {"image_id": index, "category_id": 1}
-        for keypoints, box, area, crowd in zip(*photo[1:5], strict=True):
-            labels.append(
-                common
-                | {"id": len(labels) + 1, "keypoints": keypoints.ravel().tolist(), "area": area}
-                | {"bbox": [*box[:2], *box[2:] - box[:2]], "iscrowd": int(crowd)}
-                | {"num_keypoints": int((keypoints[:, 2] > 0).sum())}
-            )
-        for person, score in zip(
-            people, person_scores(people) * people[..., 2].sum(1), strict=True
-        ):
-            results.append(common | {"keypoints": person.ravel().tolist(), "score": float(score)})
+    if len(detections) != len(photos):
+        raise ValueError(f"got detections for {len(detections)} of {len(photos)} photos")
+    results = _coco_results(detections)
     if not results:
-        return {"ap": 0.0, "ap50": 0.0}
-    with contextlib.redirect_stdout(io.StringIO()):
+        return AveragePrecision(ap=0.0, ap50=0.0)
+
+    with contextlib.redirect_stdout(io.StringIO()):  # each step prints
         truth = COCO()
-        images = [{"id": index} for index in range(len(photos))]
-        truth.dataset = {
-            "info": {},
-            "images": images,
-            "categories": [{"id": 1}],
-            "annotations": labels,
-        }
+        truth.dataset = _coco_dataset(photos)
         truth.createIndex()
         evaluation = COCOeval(truth, truth.loadRes(results), "keypoints")
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-    return {"ap": float(evaluation.stats[0]), "ap50": float(evaluation.stats[1])}
+    return AveragePrecision(ap=float(evaluation.stats[0]), ap50=float(evaluation.stats[1]))

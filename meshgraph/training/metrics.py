@@ -6,20 +6,23 @@ import roma
 import torch
 from torch import Tensor
 
+_AUC_THRESHOLDS = [0.005 * step for step in range(31)]  # metres
+
 
 def joint_errors(predicted: Tensor, true: Tensor, root: int | Sequence[int]) -> Tensor:
-    """Distances ``[..., J]`` after moving both poses' ``root``, or the mean of several joints, to
-    0.
+    """The distances ``[..., J]`` between two poses' joints, with both poses' roots at 0.
+
+    Args:
+        root: A joint, or several whose mean is the root.
     """
     if predicted.shape != true.shape:
         raise ValueError(
             f"the poses must have one shape, got {list(predicted.shape)} and {list(true.shape)}"
         )
+    root_joints = [root] if isinstance(root, int) else list(root)
     difference = predicted - true
-    origin = difference[..., [root] if isinstance(root, int) else list(root), :].mean(
-        -2, keepdim=True
-    )
-    return (difference - origin).norm(dim=-1)
+    root_difference = difference[..., root_joints, :].mean(-2, keepdim=True)
+    return (difference - root_difference).norm(dim=-1)
 
 
 def mpjpe(predicted: Tensor, true: Tensor, root: int | Sequence[int]) -> Tensor:
@@ -35,9 +38,14 @@ def pa_mpjpe(predicted: Tensor, true: Tensor) -> Tensor:
 
 
 def mpve(predicted: Tensor, true: Tensor, root_regressor: Tensor) -> Tensor:
-    """Mean per-vertex error, with each mesh's own root, ``root_regressor`` ``[N]`` of it, at 0."""
+    """Mean per-vertex error, with each mesh's own root at 0.
+
+    Args:
+        root_regressor: ``[N]``: the weights of the vertices whose blend is the root.
+    """
     difference = predicted - true
-    return (difference - (root_regressor @ difference).unsqueeze(-2)).norm(dim=-1).mean(-1)
+    root_difference = (root_regressor @ difference).unsqueeze(-2)
+    return (difference - root_difference).norm(dim=-1).mean(-1)
 
 
 def pck(errors: Tensor, threshold: float = 0.15) -> Tensor:
@@ -47,20 +55,22 @@ def pck(errors: Tensor, threshold: float = 0.15) -> Tensor:
 
 def auc(errors: Tensor) -> Tensor:
     """The mean of :func:`pck` at 31 thresholds from 0 to 150 mm."""
-    return torch.stack([pck(errors, 0.005 * step) for step in range(31)]).mean(0)
+    return torch.stack([pck(errors, threshold) for threshold in _AUC_THRESHOLDS]).mean(0)
+
+
+def _edge_lengths(vertices: Tensor, edge_index: Tensor) -> Tensor:
+    source, target = edge_index
+    return (vertices.index_select(-2, source) - vertices.index_select(-2, target)).norm(dim=-1)
 
 
 def edge_error(predicted: Tensor, true: Tensor, edge_index: Tensor) -> Tensor:
     """The mean error in the lengths of a mesh's edges, which shows spikes and shrunken limbs."""
-    lengths = [
-        (x.index_select(-2, edge_index[0]) - x.index_select(-2, edge_index[1])).norm(dim=-1)
-        for x in (predicted, true)
-    ]
-    return (lengths[0] - lengths[1]).abs().mean(-1)
+    difference = _edge_lengths(predicted, edge_index) - _edge_lengths(true, edge_index)
+    return difference.abs().mean(-1)
 
 
 def mean_shape(meshes: Tensor) -> Tensor:
     """The mean of ``[B, N, 3]`` after turning each onto the first, so that views do not cancel."""
     centred = meshes - meshes.mean(1, keepdim=True)
-    turns = roma.rigid_vectors_registration(centred, centred[:1].expand_as(centred))
-    return (centred @ turns.mT).mean(0)
+    rotations = roma.rigid_vectors_registration(centred, centred[:1].expand_as(centred))
+    return (centred @ rotations.mT).mean(0)

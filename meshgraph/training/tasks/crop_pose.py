@@ -1,6 +1,7 @@
 """What is particular to training a crop model: its loss and its scores."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from meshgraph.datasets.coco import COCO17, Photo
-from meshgraph.datasets.detection.crop_sources import Label
+from meshgraph.datasets.detection.labels import Label, has_point
 from meshgraph.datasets.detection.person_crops import Crops
 from meshgraph.geometry.crops import Crop
 from meshgraph.graphs import Skeleton
@@ -17,11 +18,11 @@ from meshgraph.keypoints.heatmaps import cell_offsets, gaussian_maps
 from meshgraph.models import CropPoseNet
 from meshgraph.models.crop_pose import CropMaps
 from meshgraph.pipelines.crop_keypoints import crop_of_box, keypoints_in_crops
-from meshgraph.training.keypoint_metrics import LIMBS, average_precision, hits
+from meshgraph.training.keypoint_metrics import LIMBS, average_precision, correct_keypoints
 from meshgraph.trunks import Folder
 from meshgraph.weights import load_model
 
-_SPREADS = {
+_SIGMAS_BY_KIND = {
     "nose": 0.026,
     "eye": 0.025,
     "ear": 0.035,
@@ -34,14 +35,17 @@ _SPREADS = {
     "toe": 0.089,
     "heel": 0.089,
 }
-OKS_SIGMAS = torch.tensor([_SPREADS[n.rpartition("_")[2]] for n in CropPoseNet.skeleton.names])
-"""COCO's spread of each joint. Heels and toes take the ankle's."""
+OKS_SIGMAS = torch.tensor(
+    [_SIGMAS_BY_KIND[name.split("_")[-1]] for name in CropPoseNet.skeleton.names]
+)
+"""COCO's standard deviation of each joint. Heels and toes take the ankle's."""
 
 _TARGET_SIGMA = 1.25  # cells
 _SLACK = 0.12  # how far a rough joint may be off, in square roots of the person's area
-_LEAST_SLACK = 4.0  # cells
+_MIN_SLACK = 4.0  # cells
+_LOG_OF_ZERO = -1e4  # finite, so that an empty square gives no NaN
 _ABSENT_WEIGHT = 0.5
-_BINS = 10
+_CALIBRATION_BINS = 10
 
 
 def keypoint_similarity(offsets: Tensor, areas: Tensor, sigmas: Tensor) -> Tensor:
@@ -50,22 +54,35 @@ def keypoint_similarity(offsets: Tensor, areas: Tensor, sigmas: Tensor) -> Tenso
     return (-offsets.square().sum(-1) / (2 * variance)).exp()
 
 
+def _exact_losses(log_heatmaps: Tensor, batch: Crops) -> Tensor:
+    """``[B, J]``: the cross-entropy against a Gaussian at each point."""
+    height, width = log_heatmaps.shape[2:]
+    targets = gaussian_maps(batch.points, height, width, _TARGET_SIGMA)
+    return -(targets * log_heatmaps).sum((2, 3))
+
+
+def _rough_losses(log_heatmaps: Tensor, batch: Crops) -> Tensor:
+    """``[B, J]``: the negative log of the chance of lying in a square around each point."""
+    height, width = log_heatmaps.shape[2:]
+    person_sizes = (batch.areas * height * width).sqrt()
+    slack = (_SLACK * person_sizes).clamp(min=_MIN_SLACK).view(-1, 1, 1, 1)
+    dx, dy = cell_offsets(batch.points, height, width)
+    outside = (dx.abs() > slack) | (dy.abs() > slack)
+    return -log_heatmaps.masked_fill(outside, _LOG_OF_ZERO).logsumexp((2, 3))
+
+
 def heatmap_loss(log_heatmaps: Tensor, batch: Crops) -> Tensor:
     """The mean over labelled joints of the cross-entropy against a Gaussian.
 
-    For a rough joint it is that of lying anywhere in a square around its point, which teaches left
-    from right but pulls to no place within the square.
+    A rough joint need only lie in a square around its point. That teaches left from right, but
+    pulls to no place within the square.
     """
-    height, width = log_heatmaps.shape[2:]
-    targets = gaussian_maps(batch.points, height, width, _TARGET_SIGMA)
-    exact = -(targets * log_heatmaps).sum((2, 3))
-    dx, dy = cell_offsets(batch.points, height, width)
-    slack = (_SLACK * (batch.areas * height * width).sqrt()).clamp(min=_LEAST_SLACK)
-    slack = slack.view(-1, 1, 1, 1)
-    far = (dx.abs() > slack) | (dy.abs() > slack)
-    rough = -log_heatmaps.masked_fill(far, -1e4).logsumexp((2, 3))
-    labelled = batch.labels >= int(Label.ROUGH)
-    losses = torch.where(batch.labels == int(Label.EXACT), exact, rough)
+    losses = torch.where(
+        batch.labels == int(Label.EXACT),
+        _exact_losses(log_heatmaps, batch),
+        _rough_losses(log_heatmaps, batch),
+    )
+    labelled = has_point(batch.labels)
     return (losses * labelled).sum() / labelled.sum().clamp(min=1)
 
 
@@ -75,29 +92,53 @@ def confidence_loss(maps: CropMaps, batch: Crops, sigmas: Tensor) -> Tensor:
     dx, dy = (maps.points - batch.points).unbind(-1)
     offsets = torch.stack([dx * width, dy * height], -1)
     similarity = keypoint_similarity(offsets, batch.areas * height * width, sigmas)
-    exact = batch.labels == int(Label.EXACT)
-    weights = exact + _ABSENT_WEIGHT * (batch.labels == int(Label.ABSENT))
+
+    is_exact = batch.labels == int(Label.EXACT)
+    is_absent = batch.labels == int(Label.ABSENT)
+    weights = is_exact + _ABSENT_WEIGHT * is_absent
     losses = functional.binary_cross_entropy_with_logits(
-        maps.confidence_logits, similarity * exact, reduction="none"
+        maps.confidence_logits, similarity * is_exact, reduction="none"
     )
     return (losses * weights).sum() / weights.sum().clamp(min=1)
 
 
 def calibration_error(confidence: np.ndarray, similarity: np.ndarray) -> float:
     """The mean gap between confidence and OKS, with joints gathered in ten bins of confidence."""
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - similarity)).sum() / len(confidence))
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, weights=confidence - similarity)
+    return float(np.abs(gaps).sum() / len(confidence))
 
 
-def _labelled(photo: Photo) -> np.ndarray:
+class _People(NamedTuple):
+    """The labels of ``P`` people, as a :class:`~meshgraph.datasets.coco.Photo` gives them."""
+
+    keypoints: np.ndarray
+    boxes: np.ndarray
+    areas: np.ndarray
+    prominent: np.ndarray
+
+
+def _is_scored(photo: Photo) -> np.ndarray:
     """``[P]``: who has keypoints and a box."""
-    return photo.keypoints[..., 2].any(1) & (photo.boxes[:, 2:] > photo.boxes[:, :2]).any(1)
+    return (photo.keypoint_counts > 0) & (photo.box_sizes > 0).any(1)
 
 
-def _views(photos: list[Photo], model: CropPoseNet) -> Iterator[tuple[Image.Image, Crop]]:
+def _scored_people(photos: list[Photo]) -> _People:
+    """Those of all photos, in the order of :func:`_crops`."""
+    scored = np.concatenate([_is_scored(photo) for photo in photos])
+    return _People(
+        keypoints=np.concatenate([photo.keypoints for photo in photos])[scored],
+        boxes=np.concatenate([photo.boxes for photo in photos])[scored],
+        areas=np.concatenate([photo.areas for photo in photos])[scored],
+        prominent=np.concatenate([photo.prominent() for photo in photos])[scored],
+    )
+
+
+def _crops(photos: list[Photo], model: CropPoseNet) -> Iterator[tuple[Image.Image, Crop]]:
+    """The picture and the crop of each person who is scored."""
     for photo in photos:
         image = photo.image()
-        for box in photo.boxes[_labelled(photo)]:
+        for box in photo.boxes[_is_scored(photo)]:
             yield image, crop_of_box(box, model)
 
 
@@ -117,6 +158,7 @@ class CropPoseTask:
         self._sigmas = OKS_SIGMAS
 
     def load(self, checkpoint: str | None) -> CropPoseNet:
+        """The model to score."""
         if checkpoint is None:
             raise ValueError("add checkpoint=... to the command")
         return load_model(checkpoint, kind=CropPoseNet, trunk=self.trunk)
@@ -129,24 +171,28 @@ class CropPoseTask:
 
     def score(self, model: CropPoseNet, photos: list[Photo]) -> dict[str, float]:
         """AP and its complement, limb PCK and calibration, on the boxes of labelled people."""
-        found = keypoints_in_crops(_views(photos, model), model, self.mirror)[:, : len(COCO17)]
-        truth = np.concatenate([photo.keypoints[_labelled(photo)] for photo in photos])
-        boxes = np.concatenate([photo.boxes[_labelled(photo)] for photo in photos])
-        areas = np.concatenate([photo.areas[_labelled(photo)] for photo in photos])
-        prominent = np.concatenate([photo.prominent()[_labelled(photo)] for photo in photos])
-        labelled = truth[..., 2] > 0
+        predicted = keypoints_in_crops(_crops(photos, model), model, self.mirror)[:, : len(COCO17)]
+        true = _scored_people(photos)
 
-        ends = np.cumsum([_labelled(photo).sum() for photo in photos])
-        scores = average_precision(np.split(found, ends[:-1]), photos)
-        met = hits(found, truth, boxes)[prominent][:, LIMBS].sum()
-        offsets = torch.from_numpy(found[..., :2] - truth[..., :2])
-        similarity = keypoint_similarity(
-            offsets, torch.from_numpy(areas), OKS_SIGMAS[: len(COCO17)]
-        ).numpy()
-        return scores | {
-            "ap_shortfall": 1 - scores["ap"],
-            "pck": float(met / max(labelled[prominent][:, LIMBS].sum(), 1)),
-            "oks": float(similarity[labelled].mean()),
-            "confidence": float(found[labelled, 2].mean()),
-            "calibration_error": calibration_error(found[labelled, 2], similarity[labelled]),
+        people_per_photo = [_is_scored(photo).sum() for photo in photos]
+        detections = np.split(predicted, np.cumsum(people_per_photo)[:-1])
+        precision = average_precision(detections, photos)
+
+        labelled = true.keypoints[..., 2] > 0
+        correct = correct_keypoints(predicted, true.keypoints, true.boxes)
+        num_correct = correct[true.prominent][:, LIMBS].sum()
+        num_labelled = labelled[true.prominent][:, LIMBS].sum()
+
+        offsets = torch.from_numpy(predicted[..., :2] - true.keypoints[..., :2])
+        sigmas = OKS_SIGMAS[: len(COCO17)]
+        oks = keypoint_similarity(offsets, torch.from_numpy(true.areas), sigmas).numpy()[labelled]
+        confidence = predicted[labelled, 2]
+        return {
+            "ap": precision.ap,
+            "ap50": precision.ap50,
+            "ap_shortfall": 1 - precision.ap,
+            "pck": float(num_correct / max(num_labelled, 1)),
+            "oks": float(oks.mean()),
+            "confidence": float(confidence.mean()),
+            "calibration_error": calibration_error(confidence, oks),
         }

@@ -1,6 +1,6 @@
 """What is particular to training a pose machine: its targets, its loss and its scores."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,25 +17,60 @@ from meshgraph.pipelines.detection import detect, load_detector
 from meshgraph.training.keypoint_metrics import average_precision, count_photo
 
 _FIELD_WEIGHT = 0.3
+_DRAWN_THRESHOLD = 0.1  # a cell with a larger value in any map shows a labelled person
 
 
-def target_maps(batch: People, skeleton: Skeleton, cells: int) -> tuple[Tensor, Tensor]:
-    """The maps ``[B, 56, cells, cells]``, and which cells ``[B, 1, cells, cells]`` count.
+class Targets(NamedTuple):
+    """What a pose machine should give for ``B`` views."""
 
-    The boxes of people without keypoints do not, except where a labelled person is drawn.
+    maps: Tensor
+    """``[B, 56, cells, cells]``: the joints' heatmaps, then the limbs' fields."""
+    mask: Tensor
+    """``[B, cells, cells]``: the cells that count in the loss."""
+
+
+def _cells_in_boxes(boxes: Tensor, cells: int) -> Tensor:
+    """``[B, P, cells, cells]``: which cells each of the boxes ``[B, P, 4]`` touches."""
+    x0, y0, x1, y1 = boxes.unsqueeze(-1).unbind(-2)
+    cell_starts = torch.arange(cells)
+    columns = (x0 < cell_starts + 1) & (x1 > cell_starts)
+    rows = (y0 < cell_starts + 1) & (y1 > cell_starts)
+    return rows.unsqueeze(-1) & columns.unsqueeze(-2)
+
+
+def target_maps(batch: People, skeleton: Skeleton, cells: int) -> Targets:
+    """The targets on a grid of ``cells`` x ``cells``.
+
+    The boxes of people without keypoints do not count, except where a labelled person is drawn.
     """
     keypoints = skeleton.convert(batch.keypoints.cpu(), PoseMachine.skeleton, confidence=True)
-    keypoints, boxes = keypoints * torch.tensor([cells, cells, 1]), batch.boxes.cpu() * cells
-    sizes, limbs = (boxes[..., 2:] - boxes[..., :2]).amax(-1), PoseMachine.limbs.numpy()
-    drawn = [
-        draw_maps(*view, limbs, cells, cells)
-        for view in zip(keypoints.numpy(), sizes.numpy(), strict=True)
+    keypoints = keypoints * torch.tensor([cells, cells, 1])
+    boxes = batch.boxes.cpu() * cells
+    long_sides = (boxes[..., 2:] - boxes[..., :2]).amax(-1)
+
+    limbs = PoseMachine.limbs.numpy()
+    maps_of_views = [
+        draw_maps(people, sizes, limbs, cells, cells)
+        for people, sizes in zip(keypoints.numpy(), long_sides.numpy(), strict=True)
     ]
-    maps, edges = torch.from_numpy(np.stack(drawn)), torch.arange(cells)
-    covered = (boxes[..., :2, None] < edges + 1) & (boxes[..., 2:, None] > edges)
-    unlabelled = (keypoints[..., 2] == 0).all(-1)[..., None, None]
-    hidden = (covered[:, :, 1, :, None] & covered[:, :, 0, None] & unlabelled).any(1, keepdim=True)
-    return maps, ~hidden | (maps.abs().amax(1, keepdim=True) > 0.1)
+    maps = torch.from_numpy(np.stack(maps_of_views))
+
+    is_unlabelled = (keypoints[..., 2] == 0).all(-1)
+    in_unlabelled_box = (_cells_in_boxes(boxes, cells) & is_unlabelled[..., None, None]).any(1)
+    is_drawn = maps.abs().amax(1) > _DRAWN_THRESHOLD
+    return Targets(maps, mask=is_drawn | ~in_unlabelled_box)
+
+
+def _stage_loss(logits: Tensor, fields: Tensor, targets: Targets) -> Tensor:
+    num_joints = logits.shape[1]
+    true_heatmaps = targets.maps[:, :num_joints]
+    true_fields = targets.maps[:, num_joints:]
+    heatmap_losses = functional.binary_cross_entropy_with_logits(
+        logits.float(), true_heatmaps, reduction="none"
+    )
+    field_losses = functional.mse_loss(fields.float(), true_fields, reduction="none")
+    cell_losses = heatmap_losses.sum(1) + _FIELD_WEIGHT * field_losses.sum(1)
+    return (cell_losses * targets.mask).mean()
 
 
 class DetectionTask:
@@ -48,35 +83,43 @@ class DetectionTask:
     monitor = "missed"
 
     def __init__(self, trunk: str | None = None, **options: Any) -> None:
-        self.trunk, self.options = trunk, options
+        self.trunk = trunk
+        self.options = options
 
     def load(self, checkpoint: str | None) -> PoseMachine:
+        """The model to score; by default the bundled accurate one."""
         return load_detector(checkpoint or "accurate", self.trunk)
 
     def loss(self, model: PoseMachine, batch: People, skeleton: Skeleton) -> Tensor:
-        """Cross-entropy on heatmaps and squared error on fields, for a cell of any stage."""
+        """Cross-entropy on heatmaps and squared error on fields: the mean over cells and stages."""
         stages = model.every_stage(batch.images)
-        like, joints = stages[0].logits, len(model.skeleton)
-        maps, counts = target_maps(batch, skeleton, like.shape[-1])
-        maps, counts = (
-            maps.to(like.device, memory_format=torch.channels_last),
-            counts[:, 0].to(like.device),
-        )
-        total = like.new_zeros((), dtype=torch.float32)
+        device = stages[0].logits.device
+        maps, mask = target_maps(batch, skeleton, cells=stages[0].logits.shape[-1])
+        targets = Targets(maps.to(device, memory_format=torch.channels_last), mask.to(device))
+
+        total = torch.zeros((), dtype=torch.float32, device=device)
         for logits, fields in stages:
-            heat = functional.binary_cross_entropy_with_logits(
-                logits.float(), maps[:, :joints], reduction="none"
-            )
-            limbs = functional.mse_loss(fields.float(), maps[:, joints:], reduction="none")
-            total = total + ((heat.sum(1) + _FIELD_WEIGHT * limbs.sum(1)) * counts).mean()
+            total = total + _stage_loss(logits, fields, targets)
         return total / len(stages)
 
     def score(self, model: PoseMachine, photos: list[Photo]) -> dict[str, float]:
         """PCK and its complement, spurious people in a photo, and AP."""
-        detections, counts = [], np.zeros(3)
+        detections = []
+        counts = []
         for photo in tqdm(photos, "detecting", leave=False, disable=None):
-            detections.append(detect(photo.image(), model, **self.options))
-            counts += count_photo(detections[-1], photo)
-        pck = float(counts[0] / max(counts[1], 1))
-        scores = {"pck": pck, "missed": 1 - pck, "spurious": float(counts[2] / len(photos))}
-        return scores | average_precision(detections, photos)
+            people = detect(photo.image(), model, **self.options)
+            detections.append(people)
+            counts.append(count_photo(people, photo))
+
+        correct = sum(count.correct_joints for count in counts)
+        labelled = sum(count.labelled_joints for count in counts)
+        spurious = sum(count.spurious_people for count in counts)
+        pck = correct / max(labelled, 1)
+        precision = average_precision(detections, photos)
+        return {
+            "pck": pck,
+            "missed": 1 - pck,
+            "spurious": spurious / len(photos),
+            "ap": precision.ap,
+            "ap50": precision.ap50,
+        }

@@ -1,5 +1,7 @@
 """What is particular to training a lifter: its loss and its scores."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,49 @@ from meshgraph.models import Lifter
 from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.training import metrics
 
-_CHUNK = 4096
+_SCORING_BATCH_SIZE = 4096
+_MILLIMETRES = 1e3  # in a metre
+
+
+class _PoseScores(NamedTuple):
+    """``[B]`` each, with errors in millimetres. The fields' names are those of the report."""
+
+    mpjpe: Tensor
+    pa_mpjpe: Tensor
+    limb_pa_mpjpe: Tensor
+    pck: Tensor
+    auc: Tensor
+
+
+def _predicted_and_true(model: Lifter, poses: Poses, skeleton: Skeleton) -> tuple[Tensor, Tensor]:
+    """Both ``[B, J, 3]``, in the model's layout and with its root at 0."""
+    absent = [name for name in model.skeleton.names if name not in skeleton.names]
+    if absent:
+        raise ValueError(
+            f"wrong skeleton: the model gives {', '.join(absent)}, which the data lacks"
+        )
+    device = next(model.parameters()).device
+    keypoints = skeleton.convert(poses.keypoints.to(device), model.inputs, confidence=True)
+    joints = skeleton.convert(poses.joints.to(device), model.skeleton)
+    return model(keypoints), joints - joints[:, model.root, None]
+
+
+def _pose_scores(model: Lifter, poses: Poses, skeleton: Skeleton) -> _PoseScores:
+    predicted, true = _predicted_and_true(model, poses, skeleton)
+    predicted = predicted.cpu().double()
+    true = true.cpu().double()
+    if not predicted.isfinite().all():
+        raise ValueError("the model gives NaN; if it is training, lower the learning rate")
+
+    errors = metrics.joint_errors(predicted, true, model.root)
+    limbs = [model.skeleton.index(name) for name in LIMB_JOINTS]
+    return _PoseScores(
+        mpjpe=_MILLIMETRES * errors.mean(-1),
+        pa_mpjpe=_MILLIMETRES * metrics.pa_mpjpe(predicted, true),
+        limb_pa_mpjpe=_MILLIMETRES * metrics.pa_mpjpe(predicted[:, limbs], true[:, limbs]),
+        pck=metrics.pck(errors),
+        auc=metrics.auc(errors),
+    )
 
 
 class LiftingTask:
@@ -21,70 +65,35 @@ class LiftingTask:
     """
 
     monitor = "mpjpe"
+    load = staticmethod(load_lifter)
 
     def __init__(self, loss: str = "distance") -> None:
         if loss not in ("mse", "distance"):
             raise ValueError(f"loss must be 'mse' or 'distance', got {loss!r}")
-        self.kind = loss
-
-    load = staticmethod(load_lifter)
-
-    @staticmethod
-    def _predict(model: Lifter, poses: Poses, skeleton: Skeleton) -> tuple[Tensor, Tensor]:
-        if absent := [name for name in model.skeleton.names if name not in skeleton.names]:
-            raise ValueError(
-                f"wrong skeleton: the model gives {', '.join(absent)}, which the data lacks"
-            )
-        device = next(model.parameters()).device
-        true = skeleton.convert(poses.joints.to(device), model.skeleton)
-        predicted = model(
-            skeleton.convert(poses.keypoints.to(device), model.inputs, confidence=True)
-        )
-        return predicted, true - true[:, model.root : model.root + 1]
+        self.loss_name = loss
 
     def loss(self, model: Lifter, poses: Poses, skeleton: Skeleton) -> Tensor:
-        predicted, true = self._predict(model, poses, skeleton)
-        return (
-            (predicted - true).square().mean()
-            if self.kind == "mse"
-            else (predicted - true).norm(dim=-1).mean()
-        )
+        """The mean over poses and joints, in metres or square metres."""
+        predicted, true = _predicted_and_true(model, poses, skeleton)
+        if self.loss_name == "mse":
+            return (predicted - true).square().mean()
+        return (predicted - true).norm(dim=-1).mean()
 
     @torch.no_grad()
     def score(self, model: Lifter, data: RecordedPoses) -> dict[str, float]:
         """Errors in millimetres over all poses, then MPJPE for each group and the mean of those."""
-        limbs, chunks = [model.skeleton.index(name) for name in LIMB_JOINTS], []
-        for chunk in zip(*(column.split(_CHUNK) for column in data.poses), strict=True):
-            predicted, true = (
-                x.cpu().double() for x in self._predict(model, Poses(*chunk), data.skeleton)
-            )
-            if not predicted.isfinite().all():
-                raise ValueError("the model gives NaN; if it is training, lower the learning rate")
-            errors = metrics.joint_errors(predicted, true, model.root)
-            aligned = (
-                metrics.pa_mpjpe(predicted[:, part], true[:, part]) for part in (slice(None), limbs)
-            )
-            chunks.append(
-                torch.stack(
-                    [
-                        1e3 * errors.mean(-1),
-                        *(1e3 * e for e in aligned),
-                        metrics.pck(errors),
-                        metrics.auc(errors),
-                    ],
-                    1,
-                )
-            )
-        table = torch.cat(chunks)
-        scores = dict(
-            zip(
-                ("mpjpe", "pa_mpjpe", "limb_pa_mpjpe", "pck", "auc"),
-                table.mean(0).tolist(),
-                strict=True,
-            )
-        )
-        groups = {
-            f"mpjpe/{name}": float(table[data.groups == i, 0].mean())
-            for i, name in enumerate(data.group_names)
+        blocks = []
+        for start in range(0, len(data.groups), _SCORING_BATCH_SIZE):
+            rows = slice(start, start + _SCORING_BATCH_SIZE)
+            poses = Poses(data.poses.keypoints[rows], data.poses.joints[rows])
+            blocks.append(torch.stack(_pose_scores(model, poses, data.skeleton), 1))
+        table = torch.cat(blocks)  # a row for each pose, and a column for each score
+        scores = dict(zip(_PoseScores._fields, table.mean(0).tolist(), strict=True))
+
+        mpjpe = _PoseScores(*table.unbind(1)).mpjpe
+        by_group = {
+            f"mpjpe/{name}": float(mpjpe[data.groups == group].mean())
+            for group, name in enumerate(data.group_names)
         }
-        return scores | {"mpjpe_group_mean": sum(groups.values()) / len(groups)} | groups
+        scores["mpjpe_group_mean"] = sum(by_group.values()) / len(by_group)
+        return scores | by_group

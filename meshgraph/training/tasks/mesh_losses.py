@@ -1,20 +1,84 @@
 """The losses of DeFormer's section 4.4. Each is L1, over the samples that have its label."""
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meshgraph.datasets.recovery.bodies import LABELS, Bodies
-from meshgraph.geometry.cameras import to_image
-from meshgraph.keypoints.part_maps import draw_maps
+from meshgraph.datasets.coco import COCO17
+from meshgraph.datasets.recovery.bodies import Bodies
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer import Meshes
 from meshgraph.models.deformer.lifted_start import DEPTH_UNIT
 from meshgraph.models.deformer.template import Template
 from meshgraph.training.metrics import pa_mpjpe
+from meshgraph.training.tasks.mesh_targets import (
+    ImageLabels,
+    image_labels,
+    true_heatmaps,
+    true_joints,
+)
 
-_COCO = 17
+_ANCHOR_DEPTH_WEIGHT = 0.25
+_ANCHOR_EDGE_WEIGHT = 2
+
+
+@dataclass
+class MeshLosses:
+    """DeFormer's loss terms, by the names that their weights have in a config.
+
+    Those in image space are means over the layers. The first five are the paper's. The last five
+    are 0 unless the model has ``start="lifted"``.
+    """
+
+    vertices: Tensor | float = 0.0
+    """Of each layer's coarse mesh in image space, plus the final mesh in metres."""
+    joints: Tensor | float = 0.0
+    """Likewise, of the joints that are queries."""
+    regressed: Tensor | float = 0.0
+    """Likewise, of the joints that are regressed from the mesh."""
+    flat: Tensor | float = 0.0
+    """Of the joints and the mesh's keypoints in 2D."""
+    laplacian: Tensor | float = 0.0
+    """Of the coarse mesh's cotangent Laplacian."""
+    edges: Tensor | float = 0.0
+    """Of the coarse mesh's edge lengths."""
+    anchor: Tensor | float = 0.0
+    """Holds the depth and local shape of a sample without 3D labels to the lifted body."""
+    aligned: Tensor | float = 0.0
+    """The PA-MPJPE of the regressed joints."""
+    heatmaps: Tensor | float = 0.0
+    """The binary cross-entropy of each cell."""
+    peaks: Tensor | float = 0.0
+    """The cross-entropy over a heatmap's cells."""
+    depths: Tensor | float = 0.0
+    """Of the depth maps, around each keypoint."""
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    def weighted_sum(self, weights: Mapping[str, float]) -> Tensor:
+        """A term without a weight gets 0, so that its parameters still get a gradient."""
+        terms = (weights.get(name, 0.0) * getattr(self, name) for name in self.names())
+        return sum(terms)
+
+
+class _Layer(NamedTuple):
+    """One decoder layer's result, in image space."""
+
+    joints: Tensor
+    vertices: Tensor
+    edge_lengths: Tensor
+    share: float
+    """Its weight in the mean over the layers."""
+
+    def l1(self, difference: Tensor, mask: Tensor) -> Tensor:
+        """This layer's share of :func:`masked_l1`."""
+        return self.share * masked_l1(difference, mask)
 
 
 def masked_l1(difference: Tensor, mask: Tensor) -> Tensor:
@@ -26,87 +90,106 @@ def masked_l1(difference: Tensor, mask: Tensor) -> Tensor:
 def laplacian(vertices: Tensor, template: Template) -> Tensor:
     """The template's cotangent Laplacian of ``[B, n, 3]``."""
     source, target = template.laplacian_index
-    rows = vertices.transpose(0, 1).flatten(1)
-    summed = torch.zeros_like(rows).index_add(
-        0, target, rows[source] * template.laplacian_weight[:, None]
-    )
+    rows = vertices.transpose(0, 1).flatten(1)  # [n, 3 B]
+    messages = rows[source] * template.laplacian_weight[:, None]
+    summed = torch.zeros_like(rows).index_add(0, target, messages)
     return summed.unflatten(1, (-1, 3)).transpose(0, 1)
 
 
-def true_joints(model: DeFormer, batch: Bodies) -> tuple[Tensor, Tensor]:
-    """The model's joints in 2D ``[B, J, 3]`` and 3D ``[B, J, 4]``, each with a flag if known."""
-    names = model.skeleton.names
-    places = [LABELS.index(name) if name in LABELS.names else 0 for name in names]
-    named = batch.joints.new_tensor([[name in LABELS.names] for name in names])
-    flat, solid = batch.keypoints[:, places] * named, batch.joints[:, places] * named
-    regressed = functional.pad(model.template.regressor @ batch.vertices, (0, 1), value=1)
-    return flat, torch.where(solid[..., 3:] > 0, solid, regressed * batch.has_mesh[:, None, None])
+def _add_layer_terms(
+    losses: MeshLosses, layer: _Layer, true: ImageLabels, template: Template
+) -> None:
+    losses.vertices += layer.l1(layer.vertices - true.vertices, true.has_vertices)
+    losses.joints += layer.l1(layer.joints - true.joints, true.has_joints)
+    regressed = template.coarse_regressor @ layer.vertices
+    losses.regressed += layer.l1(regressed - true.joints, true.has_joints)
+
+    losses.flat += layer.l1(layer.joints[..., :2] - true.joints_2d[..., :2], true.joints_2d[..., 2])
+    keypoints = template.coarse_keypoints @ layer.vertices
+    losses.flat += layer.l1(keypoints[..., :2] - true.keypoints, true.has_keypoints)
+
+    laplacian_errors = laplacian(layer.vertices - true.vertices, template)
+    losses.laplacian += layer.l1(laplacian_errors, true.has_vertices)
+    length_errors = layer.edge_lengths - true.edge_lengths
+    losses.edges += layer.l1(length_errors.unsqueeze(-1), true.has_vertices)
 
 
-def _map_losses(maps: Tensor, batch: Bodies) -> dict[str, Tensor]:
-    (logits, depths), (height, width) = maps.float().chunk(2, 1), maps.shape[2:]
-    points = (batch.keypoints[:, None, :_COCO].cpu() * torch.tensor([width, height, 1])).numpy()
-    size, no_limbs = np.array([0.9 * width]), np.zeros((0, 2), np.int64)
-    drawn = torch.from_numpy(
-        np.stack([draw_maps(p, size, no_limbs, height, width) for p in points])
-    ).to(maps.device)
-    depth, known = (batch.joints[:, :_COCO, 2:] * batch.camera[:, None, :1])[
-        ..., None, None
-    ].unbind(2)
-    counts, inside = drawn * (known > 0), drawn.amax((2, 3)) > 0.5
-    shares = functional.normalize(drawn.flatten(2), p=1, dim=-1)
-    surprise = -(shares * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
-    return {
-        "heatmaps": functional.binary_cross_entropy_with_logits(logits, drawn),
-        "peaks": masked_l1(surprise, inside),
-        "depths": ((DEPTH_UNIT * depths - depth).abs() * counts).sum() / counts.sum().clamp(min=1),
-    }
+def _add_anchor_term(
+    losses: MeshLosses, layer: _Layer, lifted: Tensor, unlabelled: Tensor, template: Template
+) -> None:
+    """Compares the layer with the ``lifted`` vertices, in the samples ``unlabelled`` ``[B, 1]``."""
+    depth_changes = (layer.vertices - lifted)[..., 2:]
+    losses.anchor += layer.l1(_ANCHOR_DEPTH_WEIGHT * depth_changes, unlabelled)
+    losses.anchor += layer.l1(laplacian(layer.vertices - lifted, template), unlabelled)
+    length_changes = (layer.edge_lengths - template.edge_lengths(lifted)).unsqueeze(-1)
+    losses.anchor += layer.l1(_ANCHOR_EDGE_WEIGHT * length_changes, unlabelled)
 
 
-def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> dict[str, Tensor]:
-    """The paper's ``vertices``, ``joints``, ``regressed``, ``flat`` and ``laplacian``.
+def _add_aligned_term(
+    losses: MeshLosses, layer: _Layer, joints_3d: Tensor, template: Template
+) -> None:
+    fully_labelled = (joints_3d[..., 3] > 0).all(1)
+    if fully_labelled.any():
+        regressed = template.coarse_regressor @ layer.vertices[fully_labelled]
+        errors = pa_mpjpe(regressed, joints_3d[fully_labelled, :, :3])
+        losses.aligned += layer.share * errors.mean()
 
-    Image-space terms are means over the layers. ``edges`` is the error in edge lengths. With
-    ``start="lifted"`` there are also ``heatmaps`` for each cell, ``peaks`` for the cross-entropy
-    over a map's cells, ``depths``, ``aligned`` for PA-MPJPE, and ``anchor``, which holds the depth
-    and local shape of a sample without 3D labels to the lifted body.
-    """
-    template, mesh, placed = model.template, batch.has_mesh[:, None], batch.camera[:, :1] > 0
-    flat, solid = true_joints(model, batch)
-    coarse = to_image(template.down(batch.vertices), batch.camera)
-    joints, known = to_image(solid[..., :3], batch.camera), solid[..., 3] > 0
-    marks = batch.keypoints[:, :_COCO]
-    marked = marks[..., 2] * template.keypoints.any(1)
-    terms: dict[str, Tensor] = {}
 
-    def add(name: str, difference: Tensor, mask: Tensor, share: float = 1.0) -> None:
-        terms[name] = terms.get(name, 0) + share * masked_l1(difference, mask)
+def _add_final_terms(
+    losses: MeshLosses, model: DeFormer, result: Meshes, batch: Bodies, joints_3d: Tensor
+) -> None:
+    """The errors of the finished mesh and joints, in metres."""
+    joints, _ = model.template.split(result.nodes[-1])
+    root = joints[:, model.hips].mean(1, keepdim=True)
+    joints = (joints - root) * result.scale[:, None, None]
 
-    lengths, start = template.edge_lengths(coarse), template.split(result.nodes[0])[1]
-    for nodes in result.nodes[1:]:
-        (found, vertices), share = template.split(nodes), 1 / (len(result.nodes) - 1)
-        own_lengths = template.edge_lengths(vertices)
-        add("vertices", vertices - coarse, mesh & placed, share)
-        add("joints", found - joints, known & placed, share)
-        add("regressed", template.coarse_regressor @ vertices - joints, known & placed, share)
-        add("flat", found[..., :2] - flat[..., :2], flat[..., 2], share)
-        add("flat", (template.coarse_keypoints @ vertices - marks)[..., :2], marked, share)
-        add("laplacian", laplacian(vertices - coarse, template), mesh & placed, share)
-        add("edges", (own_lengths - lengths)[..., None], mesh & placed, share)
-        if result.heatmaps is not None:
-            free = ~known.any(1, keepdim=True)
-            add("anchor", (vertices - start)[..., 2:] / 4, free, share)
-            add("anchor", laplacian(vertices - start, template), free, share)
-            add("anchor", 2 * (own_lengths - template.edge_lengths(start))[..., None], free, share)
-            if (whole := known.all(1)).any():
-                errors = pa_mpjpe(template.coarse_regressor @ vertices[whole], solid[whole, :, :3])
-                terms["aligned"] = terms.get("aligned", 0) + share * errors.mean()
+    has_joints = joints_3d[..., 3] > 0
+    losses.vertices += masked_l1(result.vertices - batch.vertices, batch.has_mesh[:, None])
+    losses.joints += masked_l1(joints - joints_3d[..., :3], has_joints)
+    losses.regressed += masked_l1(result.joints - joints_3d[..., :3], has_joints)
 
-    found = template.split(result.nodes[-1])[0]
-    found = (found - found[:, model.hips].mean(1, keepdim=True)) * result.scale[:, None, None]
-    add("vertices", result.vertices - batch.vertices, mesh)
-    add("joints", found - solid[..., :3], known)
-    add("regressed", result.joints - solid[..., :3], known)
+
+def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
+    """The errors of ``maps`` ``[B, 34, h, w]``: the keypoints' logits, then their depths."""
+    logits, depths = maps.float().chunk(2, 1)
+    height, width = maps.shape[2:]
+    targets = true_heatmaps(batch, height, width).to(maps.device)
+
+    distributions = functional.normalize(targets.flatten(2), p=1, dim=-1)
+    cross_entropy = -(distributions * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
+    is_in_crop = targets.amax((2, 3)) > 0.5
+    losses.heatmaps = functional.binary_cross_entropy_with_logits(logits, targets)
+    losses.peaks = masked_l1(cross_entropy, is_in_crop)
+
+    joints = batch.joints[:, : len(COCO17)]
+    scale = batch.camera[:, :1]
+    true_depths = (joints[..., 2] * scale)[..., None, None]
+    has_depth = (joints[..., 3] > 0) & (scale > 0)
+    weights = targets * has_depth[..., None, None]
+    depth_errors = (DEPTH_UNIT * depths - true_depths).abs()
+    losses.depths = (depth_errors * weights).sum() / weights.sum().clamp(min=1)
+
+
+def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> MeshLosses:
+    """The unweighted terms for the ``result`` that ``model`` gave on ``batch``."""
+    template = model.template
+    true = true_joints(model, batch)
+    labels = image_labels(template, batch, true)
+    lacks_3d_labels = ~(true.joints_3d[..., 3] > 0).any(1, keepdim=True)
+    start_nodes, *layer_nodes = result.nodes
+    _, start_vertices = template.split(start_nodes)
+
+    losses = MeshLosses()
+    for nodes in layer_nodes:
+        joints, vertices = template.split(nodes)
+        edge_lengths = template.edge_lengths(vertices)
+        layer = _Layer(joints, vertices, edge_lengths, share=1 / len(layer_nodes))
+        _add_layer_terms(losses, layer, labels, template)
+        if result.heatmaps is not None:  # the model starts from a lifted body
+            _add_anchor_term(losses, layer, start_vertices, lacks_3d_labels, template)
+            _add_aligned_term(losses, layer, true.joints_3d, template)
+
+    _add_final_terms(losses, model, result, batch, true.joints_3d)
     if result.heatmaps is not None:
-        terms |= _map_losses(result.heatmaps, batch)
-    return terms
+        _add_map_terms(losses, result.heatmaps, batch)
+    return losses

@@ -1,58 +1,60 @@
 """What is particular to training DeFormer: the weights of its losses, and its scores."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from meshgraph.datasets.recovery.bodies import Bodies, MixedBodies
-from meshgraph.geometry import mesh_edges
 from meshgraph.graphs import Skeleton
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer import Meshes
 from meshgraph.pipelines.recovery import load_recoverer
 from meshgraph.training import metrics
-from meshgraph.training.keypoint_metrics import LIMBS, REACH
-from meshgraph.training.tasks.mesh_losses import mesh_losses, true_joints
+from meshgraph.training.tasks.mesh_losses import MeshLosses, mesh_losses
+from meshgraph.training.tasks.mesh_scores import Estimate, MeshScores
 
-PAPER = {"vertices": 100.0, "regressed": 100.0, "joints": 1000.0, "flat": 100.0, "laplacian": 100.0}
+PAPER_WEIGHTS = {
+    "vertices": 100.0,
+    "regressed": 100.0,
+    "joints": 1000.0,
+    "flat": 100.0,
+    "laplacian": 100.0,
+}
 """METRO's weights, which the paper follows without giving its own."""
-_EXTRA = ("edges", "heatmaps", "peaks", "depths", "aligned", "anchor")
+
+_MEAN_POSE_BATCHES = 64  # how many are kept in memory, to score the mean pose on
 
 
-def _errors_3d(
-    model: DeFormer, vertices: Tensor, joints: Tensor, truth: Bodies, edges: Tensor
-) -> dict[str, Tensor]:
-    """Millimetres, for each sample that has the label."""
-    solid = true_joints(model, truth)[1]
-    whole, mesh = solid[..., 3].all(1), truth.has_mesh
-    found, true = joints[whole].double(), solid[whole, :, :3].double()
-    errors: dict[str, Tensor] = {}
-    if whole.any():
-        errors |= {
-            "mpjpe": metrics.mpjpe(found, true, model.hips),
-            "pa_mpjpe": metrics.pa_mpjpe(found, true),
-        }
-    if mesh.any():
-        pair = vertices[mesh], truth.vertices[mesh]
-        errors["mpve"] = metrics.mpve(*pair, model.template.regressor[model.hips].mean(0))
-        errors["edge_error"] = metrics.edge_error(*pair, edges)
-    return {name: 1e3 * error for name, error in errors.items()}
+def _score_layers(
+    scores: MeshScores, source: str, model: DeFormer, result: Meshes, batch: Bodies
+) -> None:
+    """Scores the mesh at the start, as layer 0, and after each layer but the last."""
+    for layer, nodes in enumerate(result.nodes[:-1]):
+        vertices, joints, keypoints, *_ = model.densify(nodes)
+        scores.add_estimate(f"{source}/layer{layer}", Estimate(vertices, joints, keypoints), batch)
 
 
-def _hits(keypoints: Tensor, truth: Bodies) -> Tensor:
-    near = (keypoints - truth.keypoints[:, :17, :2]).norm(dim=-1) <= REACH * truth.box_side[:, None]
-    return near[:, LIMBS][truth.keypoints[:, LIMBS, 2] > 0].float()
+def _score_mean_pose(
+    scores: MeshScores, source: str, model: DeFormer, batches: list[Bodies]
+) -> None:
+    """Scores a baseline that always answers with the mean of the true meshes."""
+    meshes = [batch.vertices[batch.has_mesh] for batch in batches if batch.has_mesh.any()]
+    if not meshes:
+        return
+    mean = metrics.mean_shape(torch.cat(meshes))
+    for batch in batches:
+        vertices = mean.expand_as(batch.vertices)
+        estimate = Estimate(vertices, joints=model.template.regressor @ vertices)
+        scores.add_estimate(f"{source}/mean_pose", estimate, batch)
 
 
 class RecoveryTask:
     """Trains and scores a :class:`~meshgraph.models.DeFormer`.
 
     Args:
-        weights: For the terms of :func:`~meshgraph.training.tasks.mesh_losses.mesh_losses`.
+        weights: For the terms of :class:`~meshgraph.training.tasks.mesh_losses.MeshLosses`.
         detailed: Whether to also score the mesh after each layer, and the mean pose.
         trunk: The folder of a frozen trunk, in place of the download.
     """
@@ -60,60 +62,59 @@ class RecoveryTask:
     monitor = "objective"
 
     def __init__(
-        self, weights: Mapping[str, float] = PAPER, detailed: bool = True, trunk: str | None = None
+        self,
+        weights: Mapping[str, float] = PAPER_WEIGHTS,
+        detailed: bool = True,
+        trunk: str | None = None,
     ) -> None:
-        if unknown := set(weights) - {*PAPER, *_EXTRA}:
+        known = MeshLosses.names()
+        unknown = [name for name in weights if name not in known]
+        if unknown:
             raise ValueError(
-                f"there is no loss named {', '.join(unknown)}; "
-                f"there are {', '.join([*PAPER, *_EXTRA])}"
+                f"there is no loss named {', '.join(unknown)}; there are {', '.join(known)}"
             )
-        self.weights, self.detailed, self.trunk = dict(weights), detailed, trunk
+        self.weights = dict(weights)
+        self.detailed = detailed
+        self.trunk = trunk
 
     def load(self, checkpoint: str | None) -> DeFormer:
+        """The model to score; by default the bundled one."""
         return load_recoverer(checkpoint, self.trunk)
 
-    def _total(self, model: DeFormer, result: Meshes, batch: Bodies) -> Any:
+    def _objective(self, model: DeFormer, result: Meshes, batch: Bodies) -> Tensor:
         with torch.autocast(result.scale.device.type, enabled=False):
-            terms = mesh_losses(model, result, batch)
-        return sum(self.weights.get(name, 0.0) * term for name, term in terms.items())
+            losses = mesh_losses(model, result, batch)
+        return losses.weighted_sum(self.weights)
 
     def loss(self, model: DeFormer, batch: Bodies, skeleton: Skeleton) -> Tensor:
+        """The weighted sum of the terms."""
         if batch.vertices.shape[1] != len(model.template.vertices):
             raise ValueError(
                 f"wrong body: the data's has {batch.vertices.shape[1]:,} vertices, and the model's "
                 f"{len(model.template.vertices):,}"
             )
-        return self._total(model, model(batch.images), batch)
+        return self._objective(model, model(batch.images), batch)
 
-    def _measure(
-        self, model: DeFormer, data: MixedBodies, name: str
-    ) -> Iterator[tuple[str, Tensor]]:
-        template = model.template
-        edges = mesh_edges(template.faces, len(template.vertices))
-        labels: list[Bodies] = []
-        for crops in tqdm(data.plain(name), name, leave=False, unit=" batches", disable=None):
-            batch = Bodies(*(column.to(edges.device) for column in crops))
+    def _score_source(
+        self, scores: MeshScores, source: str, model: DeFormer, data: MixedBodies
+    ) -> None:
+        device = model.template.faces.device
+        for_mean_pose: list[Bodies] = []
+        for on_cpu in tqdm(data.plain(source), source, leave=False, unit=" batches", disable=None):
+            batch = Bodies._make(column.to(device) for column in on_cpu)
             result = model(batch.images)
-            yield "objective", self._total(model, result, batch).expand(len(batch.images))
-            stages = {"": result[:3]}
+
+            # Once for each sample, so that a small last batch counts for less.
+            objective = self._objective(model, result, batch).expand(len(batch.images))
+            scores.add(self.monitor, objective)
+            estimate = Estimate(result.vertices, result.joints, result.keypoints)
+            scores.add_estimate(source, estimate, batch)
+
             if self.detailed:
-                stages |= {
-                    f"layer{i}/": model.densify(x)[:3] for i, x in enumerate(result.nodes[:-1])
-                }
-                if len(labels) < 64:
-                    labels.append(batch._replace(images=None))  # type: ignore[arg-type]
-            for stage, (vertices, joints, keypoints) in stages.items():
-                yield f"{stage}pck", _hits(keypoints, batch)
-                for key, errors in _errors_3d(model, vertices, joints, batch, edges).items():
-                    yield stage + key, errors
-        if meshes := [batch.vertices[batch.has_mesh] for batch in labels if batch.has_mesh.any()]:
-            mean = metrics.mean_shape(torch.cat(meshes))
-            for batch in labels:
-                guess = mean.expand_as(batch.vertices)
-                for key, errors in _errors_3d(
-                    model, guess, template.regressor @ guess, batch, edges
-                ).items():
-                    yield f"mean_pose/{key}", errors
+                _score_layers(scores, source, model, result, batch)
+                if len(for_mean_pose) < _MEAN_POSE_BATCHES:
+                    for_mean_pose.append(batch._replace(images=torch.empty(0)))
+        _score_mean_pose(scores, source, model, for_mean_pose)
 
     @torch.no_grad()
     def score(self, model: DeFormer, data: MixedBodies) -> dict[str, float]:
@@ -122,12 +123,7 @@ class RecoveryTask:
             raise ValueError(
                 f"the model needs crops with size={model.size} and margin={model.margin}"
             )
-        values = defaultdict(list)
-        for name in data.sources:
-            for key, value in self._measure(model, data, name):
-                values[key if key == self.monitor else f"{name}/{key}"].append(value.cpu())
-        return {
-            key: float(torch.cat(parts).mean())
-            for key, parts in sorted(values.items())
-            if sum(map(len, parts))
-        }
+        scores = MeshScores(model)
+        for source in data.sources:
+            self._score_source(scores, source, model, data)
+        return scores.means()
