@@ -1,5 +1,6 @@
 """Samples for training and evaluation."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshgraph.datasets.coco import read_coco
@@ -46,9 +47,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     # mypy checks each dataset that is listed here against its protocol.
+    # It would let a wrong class in a list[type[...]] pass, hence Callable.
     from meshgraph.datasets.cached import CachedFeatures
 
-    _TRAINING_DATA: list[type[TrainingData]] = [
+    _TRAINING_DATA: list[Callable[..., TrainingData]] = [
         BodyPoses,
         CachedFeatures,
         CocoPeople,
@@ -57,15 +59,15 @@ if TYPE_CHECKING:
         PersonCrops,
         RecordedPoses,
     ]
-    _EVALUATION_DATA: list[type[EvaluationData]] = [
+    _EVALUATION_DATA: list[Callable[..., EvaluationData]] = [
         CocoPeople,
         MixedBodies,
         MocapPoses,
         PersonCrops,
         RecordedPoses,
     ]
-    _ON_DEVICE: list[type[OnDevice]] = [PersonCrops]
-    _BODY_SOURCES: list[type[BodySource]] = [
+    _ON_DEVICE: list[Callable[..., OnDevice]] = [PersonCrops]
+    _BODY_SOURCES: list[Callable[..., BodySource]] = [
         CocoBodies,
         MetroBodies,
         Pw3dBodies,

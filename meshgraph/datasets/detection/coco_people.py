@@ -37,7 +37,7 @@ def _sampling_weights(photo: Photo) -> np.ndarray:
     counts = photo.keypoint_counts
     size_weights = np.minimum(photo.box_sizes.max(1) / _FULL_WEIGHT_SIDE, 1)
     # Each view shows the person's neighbours too, so those in groups are chosen less.
-    group_size = max((counts > 0).sum(), 1)
+    group_size = np.maximum((counts > 0).sum(), 1)
     return counts * size_weights / group_size**0.5
 
 

@@ -53,13 +53,14 @@ def smpl_vertices(body: Body, pose: ArrayLike, betas: ArrayLike | None) -> np.nd
 
 def _reordered(joints: ArrayLike, columns: int) -> np.ndarray:
     """``[19, columns]`` from the 24 stored joints."""
-    return in_label_order(np.reshape(joints, (len(_JOINT_NAMES), columns)), _JOINT_NAMES)
+    rows = np.asarray(joints).reshape(len(_JOINT_NAMES), columns)
+    return in_label_order(rows, _JOINT_NAMES)
 
 
 def labelled_sample(image: Image.Image, body: Body, labels: SmplLabels) -> Sample:
     """The person in ``image``, with ``body`` as their mesh if the labels have a pose."""
     x, y = np.ravel(labels.centre)
-    side = _SIDE_AT_SCALE_1 * float(np.max(labels.scale)) / _MARGIN
+    side = _SIDE_AT_SCALE_1 * float(np.asarray(labels.scale).max()) / _MARGIN
     crop = Crop(float(x), float(y), side)
 
     unlabelled = np.zeros((len(_JOINT_NAMES), 3))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -62,9 +62,9 @@ class MeshLosses:
         return [field.name for field in fields(cls)]
 
     def weighted_sum(self, weights: Mapping[str, float]) -> Tensor:
-        """A term without a weight gets 0, so that its parameters still get a gradient."""
+        """A term without a weight is multiplied by 0, so its parameters still get gradients."""
         terms = (weights.get(name, 0.0) * getattr(self, name) for name in self.names())
-        return sum(terms)
+        return cast(Tensor, sum(terms))
 
 
 class _Layer(NamedTuple):
