@@ -7,10 +7,9 @@ corners, so merging two vertices joins two lists. Dead faces hold -1.
 import heapq
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-compiled = numba.njit(cache=True, error_model="numpy")
+from meshgraph.ops.runtime.jit import jit
 
 _EVENNESS = 0.01  # a pull towards the merged vertices, which keeps flat regions evenly sampled
 _BORDER_WEIGHT = 10.0
@@ -26,22 +25,22 @@ class _Mesh(NamedTuple):
     quadrics: np.ndarray
 
 
-@compiled
+@jit
 def difference(points: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
     return points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
 
 
-@compiled
+@jit
 def cross(a: Any, b: Any) -> tuple[float, float, float]:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@compiled
+@jit
 def dot(a: Any, b: Any) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@compiled
+@jit
 def _fan(mesh: _Mesh, vertex: int) -> list[tuple[int, int]]:
     """The other two corners of each living face at ``vertex``, in winding order."""
     pairs = []
@@ -54,7 +53,7 @@ def _fan(mesh: _Mesh, vertex: int) -> list[tuple[int, int]]:
     return pairs
 
 
-@compiled
+@jit
 def _count(fan: list[tuple[int, int]], vertex: int) -> int:
     """How many faces of the fan have ``vertex``: 1 along a border, 2 inside."""
     count = 0
@@ -63,7 +62,7 @@ def _count(fan: list[tuple[int, int]], vertex: int) -> int:
     return count
 
 
-@compiled
+@jit
 def _on_border(fan: list[tuple[int, int]]) -> bool:
     border = False
     for a, b in fan:
@@ -71,7 +70,7 @@ def _on_border(fan: list[tuple[int, int]]) -> bool:
     return border
 
 
-@compiled
+@jit
 def _allowed(mesh: _Mesh, gone: int, kept: int, turn_limit: float) -> bool:
     """Whether merging keeps the topology (the link condition) and folds no face over."""
     fan, other = _fan(mesh, gone), _fan(mesh, kept)
@@ -98,7 +97,7 @@ def _allowed(mesh: _Mesh, gone: int, kept: int, turn_limit: float) -> bool:
     return True
 
 
-@compiled
+@jit
 def _cost(mesh: _Mesh, gone: int, kept: int) -> float:
     point = (mesh.points[kept, 0], mesh.points[kept, 1], mesh.points[kept, 2], 1.0)
     cost = 0.0
@@ -108,7 +107,7 @@ def _cost(mesh: _Mesh, gone: int, kept: int) -> float:
     return cost
 
 
-@compiled
+@jit
 def _merge(mesh: _Mesh, gone: int, kept: int) -> None:
     slot = mesh.first[gone]
     while slot >= 0:
@@ -125,7 +124,7 @@ def _merge(mesh: _Mesh, gone: int, kept: int) -> None:
             mesh.quadrics[kept, i, j] += mesh.quadrics[gone, i, j]
 
 
-@compiled
+@jit
 def _collapse(mesh: _Mesh, heir: np.ndarray, wanted: int, turn_limit: float) -> int:
     """Merges up to ``wanted`` edges, cheapest first, and returns how many it merged."""
     queue = [(0.0, 0, 0)]
@@ -150,7 +149,7 @@ def _collapse(mesh: _Mesh, heir: np.ndarray, wanted: int, turn_limit: float) -> 
     return done
 
 
-@compiled
+@jit
 def _add_plane(mesh: _Mesh, vertex: int, normal: Any, weight: float) -> None:
     size = dot(normal, normal)
     if size > 0:
@@ -160,7 +159,7 @@ def _add_plane(mesh: _Mesh, vertex: int, normal: Any, weight: float) -> None:
                 mesh.quadrics[vertex, i, j] += weight / size * plane[i] * plane[j]
 
 
-@compiled
+@jit
 def _prepare(mesh: _Mesh) -> None:
     for slot, vertex in enumerate(mesh.corners):
         mesh.following[slot], mesh.first[vertex] = mesh.first[vertex], slot

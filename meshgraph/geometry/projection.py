@@ -3,10 +3,11 @@
 import numpy as np
 import scipy.sparse
 
-from meshgraph.geometry.collapse import compiled, cross, difference, dot
+from meshgraph.geometry.collapse import cross, difference, dot
+from meshgraph.ops.runtime.jit import jit
 
 
-@compiled
+@jit
 def _on_triangle(points: np.ndarray, p: int, a: int, b: int, c: int) -> tuple[float, float, float]:
     """The squared distance from ``p`` to the triangle, and the weights of ``b`` and ``c``."""
     ab, ac, ap = difference(points, b, a), difference(points, c, a), difference(points, p, a)
@@ -27,7 +28,7 @@ def _on_triangle(points: np.ndarray, p: int, a: int, b: int, c: int) -> tuple[fl
     return best
 
 
-@compiled
+@jit
 def _search(
     points: np.ndarray,
     faces: np.ndarray,

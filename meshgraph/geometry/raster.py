@@ -5,13 +5,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from meshgraph.geometry.collapse import compiled
 from meshgraph.geometry.triangles import check_mesh
+from meshgraph.ops.runtime.jit import jit
 
 _FINER = 2  # samples along each side of a pixel
 
 
-@compiled
+@jit
 def _fill(
     points: np.ndarray, faces: np.ndarray, values: np.ndarray, out: np.ndarray, depth: np.ndarray
 ) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshgraph.geometry.collapse import compiled
+from meshgraph.ops.runtime.jit import jit
 
 MOST_PEAKS = 128
 """Of each joint, so also the most people."""
@@ -19,7 +19,7 @@ _SURE, _NEAR = 0.8, 0.13  # a score, and a share of a person's size
 _FLAT, _MOST_GAIN = (0.0, 1.0), 1.25
 
 
-@compiled
+@jit
 def _top(before: float, at: float, after: float) -> tuple[float, float]:
     """Where the Gaussian through three values has its top, and that top over ``at``."""
     left, right = np.log(at / max(before, 1e-12)), np.log(at / max(after, 1e-12))
@@ -27,7 +27,7 @@ def _top(before: float, at: float, after: float) -> tuple[float, float]:
     return offset, min(np.exp(offset * (left - right) / 4), _MOST_GAIN)
 
 
-@compiled
+@jit
 def _peaks(heat: np.ndarray) -> np.ndarray:
     """``[K, 3]``: x, y and height."""
     height, width = heat.shape
@@ -48,7 +48,7 @@ def _peaks(heat: np.ndarray) -> np.ndarray:
     return found[np.argsort(-found[:count, 2])[:MOST_PEAKS]]
 
 
-@compiled
+@jit
 def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: float) -> float:
     length, total = np.sqrt(dx * dx + dy * dy), 0.0
     for sample in range(_SAMPLES):
@@ -63,7 +63,7 @@ def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: 
     return total / _SAMPLES
 
 
-@compiled
+@jit
 def _group(heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray, fewest: int) -> np.ndarray:
     joints = len(heatmaps)
     peaks = [_peaks(heatmaps[joint]) for joint in range(joints)]

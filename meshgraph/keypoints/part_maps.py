@@ -5,12 +5,12 @@ Places are in cells of the maps, and the first cell's centre is at 0.5.
 
 import numpy as np
 
-from meshgraph.geometry.collapse import compiled
+from meshgraph.ops.runtime.jit import jit
 
 _SPREAD, _LEAST_SPREAD = 0.035, 0.8  # of a person's size, and in cells
 
 
-@compiled
+@jit
 def _draw(people: np.ndarray, spreads: np.ndarray, limbs: np.ndarray, maps: np.ndarray) -> None:
     joints, (height, width) = people.shape[1], maps.shape[1:]
     nearest = np.full((len(limbs), height, width), np.inf)
