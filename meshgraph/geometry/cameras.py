@@ -1,10 +1,14 @@
 """Weak-perspective cameras."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
+
+_EPS = 1e-12
+_MIN_VARIANCE = 1e-10  # of the joints' positions; with less, they are one point and fix no scale
 
 
 class Camera(NamedTuple):
@@ -19,28 +23,44 @@ class Camera(NamedTuple):
     centre: np.ndarray
     """``[2]``: the pixel on which the origin falls."""
 
-    def project(self, points: Any) -> np.ndarray:
+    def project(self, points: ArrayLike) -> np.ndarray:
         """``[..., 3] -> [..., 2]``."""
         return self.scale * np.asarray(points)[..., :2] + self.centre
 
 
 def fit_camera(joints: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-    """``[..., 3]``: the scale and centre that bring ``joints`` nearest to 2D ``points``.
+    """The camera that brings 3D ``joints`` nearest to 2D ``points``, by weighted least squares.
 
-    It is all zeros where fewer than two joints have a weight, or no positive scale fits.
+    Args:
+        joints: ``[..., J, C]``, of which x and y are read.
+        points: ``[..., J, C]``, likewise.
+        weights: ``[..., J]``. A joint whose weight is 0 may be NaN.
+
+    Returns:
+        ``[..., 3]``: the scale, then the centre's x and y. It is all zeros where fewer than two
+        joints have a weight, or no positive scale fits.
     """
-    share = (weights / weights.sum(-1, keepdim=True).clamp(min=1e-12)).unsqueeze(-1)
-    source, target = (torch.where(share > 0, x[..., :2], 0) for x in (joints, points))
-    start, end = ((x * share).sum(-2, keepdim=True) for x in (source, target))
-    spread = ((source - start).square() * share).sum((-2, -1))
-    scale = (
-        ((source - start) * (target - end) * share).sum((-2, -1)) / spread.clamp(min=1e-12)
-    ).unsqueeze(-1)
-    camera = torch.cat([scale, end[..., 0, :] - scale * start[..., 0, :]], -1)
-    return torch.where((scale > 0) & (spread.unsqueeze(-1) > 1e-10), camera, 0)
+    share = (weights / weights.sum(-1, keepdim=True).clamp(min=_EPS)).unsqueeze(-1)
+    source = torch.where(share > 0, joints[..., :2], 0)
+    target = torch.where(share > 0, points[..., :2], 0)
+    source_mean = (source * share).sum(-2, keepdim=True)
+    target_mean = (target * share).sum(-2, keepdim=True)
+
+    variance = ((source - source_mean).square() * share).sum((-2, -1))
+    covariance = ((source - source_mean) * (target - target_mean) * share).sum((-2, -1))
+    scale = (covariance / variance.clamp(min=_EPS)).unsqueeze(-1)
+    centre = target_mean.squeeze(-2) - scale * source_mean.squeeze(-2)
+
+    fits = (scale > 0) & (variance.unsqueeze(-1) > _MIN_VARIANCE)
+    return torch.where(fits, torch.cat([scale, centre], -1), 0)
 
 
 def to_image(points: Tensor, camera: Tensor) -> Tensor:
-    """``[..., N, 3]`` through ``camera`` ``[..., 3]``. Depth is scaled like x and y."""
+    """Projects ``points`` ``[..., N, 3]``, and keeps their depth, which is scaled like x and y.
+
+    Args:
+        camera: ``[..., 3]``, as :func:`fit_camera` gives it.
+    """
     centre = torch.nn.functional.pad(camera[..., 1:], (0, 1))
-    return torch.addcmul(centre.unsqueeze(-2), points, camera[..., None, :1])
+    scale = camera[..., None, :1]
+    return torch.addcmul(centre.unsqueeze(-2), points, scale)

@@ -1,180 +1,231 @@
 """Quadric edge collapse (Garland and Heckbert) that keeps a subset of the vertices.
 
-A face's three corners are the slots ``3 f .. 3 f + 2``. Each vertex has a linked list of its
-corners, so merging two vertices joins two lists. Dead faces hold -1.
+Each step merges the vertex ``removed`` into its neighbour ``kept``, which does not move. A vertex's
+quadric is a 4 x 4 matrix that sums a point's squared distances to the planes of the vertex's faces.
 """
 
 import heapq
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from meshgraph.geometry.vectors import Vector3, cross, difference, dot
 from meshgraph.ops.runtime.jit import jit
 
-_EVENNESS = 0.01  # a pull towards the merged vertices, which keeps flat regions evenly sampled
+_EVENNESS_WEIGHT = 0.01  # a pull towards the merged vertices, which samples flat regions evenly
 _BORDER_WEIGHT = 10.0
-# The least cosine between a face's normal before and after. It is lowered when nothing can go.
-_TURN_LIMITS = (0.3, 0.0, -2.0)
+_AXES = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+
+# The least cosine between a face's normal before and after a merge. Each is tried when the one
+# before allows no more merges. The last allows any turn.
+_MIN_COSINES = (0.3, 0.0, -2.0)
+
+type Fan = list[tuple[int, int]]
+"""The other two corners of each face at a vertex, in winding order."""
 
 
 class _Mesh(NamedTuple):
-    points: np.ndarray
-    corners: np.ndarray
-    first: np.ndarray
-    following: np.ndarray
-    quadrics: np.ndarray
+    """Face ``f`` has the slots ``3 f .. 3 f + 2``. Each vertex has a linked list of its slots."""
+
+    points: np.ndarray  # [N, 3]
+    corners: np.ndarray  # [3 F]: the vertex in each slot, or -1 once its face is gone
+    first_slot: np.ndarray  # [N]: the head of each vertex's list, or -1
+    next_slot: np.ndarray  # [3 F]: the next slot of the same vertex, or -1
+    quadrics: np.ndarray  # [N, 4, 4]
 
 
 @jit
-def difference(points: np.ndarray, a: int, b: int) -> tuple[float, float, float]:
-    return points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
+def _link_slot(mesh: _Mesh, slot: int, vertex: int) -> None:
+    mesh.next_slot[slot] = mesh.first_slot[vertex]
+    mesh.first_slot[vertex] = slot
 
 
 @jit
-def cross(a: Any, b: Any) -> tuple[float, float, float]:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@jit
-def dot(a: Any, b: Any) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@jit
-def _fan(mesh: _Mesh, vertex: int) -> list[tuple[int, int]]:
-    """The other two corners of each living face at ``vertex``, in winding order."""
-    pairs = []
-    slot = mesh.first[vertex]
+def _fan(mesh: _Mesh, vertex: int) -> Fan:
+    fan = []
+    slot = mesh.first_slot[vertex]
     while slot >= 0:
         if mesh.corners[slot] >= 0:
-            face = slot - slot % 3
-            pairs.append((mesh.corners[face + (slot + 1) % 3], mesh.corners[face + (slot + 2) % 3]))
-        slot = mesh.following[slot]
-    return pairs
+            face_start = slot - slot % 3
+            a = mesh.corners[face_start + (slot + 1) % 3]
+            b = mesh.corners[face_start + (slot + 2) % 3]
+            fan.append((a, b))
+        slot = mesh.next_slot[slot]
+    return fan
 
 
 @jit
-def _count(fan: list[tuple[int, int]], vertex: int) -> int:
-    """How many faces of the fan have ``vertex``: 1 along a border, 2 inside."""
-    count = 0
+def _is_border_edge(fan: Fan, neighbour: int) -> bool:
+    """Whether the edge from the fan's vertex to ``neighbour`` has only one face."""
+    num_faces = 0
     for a, b in fan:
-        count += (a == vertex) + (b == vertex)
-    return count
+        num_faces += int(a == neighbour) + int(b == neighbour)
+    return num_faces == 1
 
 
 @jit
-def _on_border(fan: list[tuple[int, int]]) -> bool:
-    border = False
+def _is_on_border(fan: Fan) -> bool:
+    on_border = False
     for a, b in fan:
-        border |= _count(fan, a) == 1 or _count(fan, b) == 1
-    return border
+        on_border |= _is_border_edge(fan, a) or _is_border_edge(fan, b)
+    return on_border
 
 
 @jit
-def _allowed(mesh: _Mesh, gone: int, kept: int, turn_limit: float) -> bool:
-    """Whether merging keeps the topology (the link condition) and folds no face over."""
-    fan, other = _fan(mesh, gone), _fan(mesh, kept)
-    shared = [a + b - kept for a, b in fan if kept in (a, b)]
-    if not shared or len(fan) + len(other) == 2 * len(shared):  # gone already, or the last face
+def _keeps_topology(removed_fan: Fan, kept_fan: Fan, kept: int) -> bool:
+    """The link condition: the edge's ends share no neighbours but those opposite the edge."""
+    opposite = [b if a == kept else a for a, b in removed_fan if kept in (a, b)]
+    if not opposite:  # the edge is gone already
         return False
-    if len(shared) > 1 and _on_border(fan) and _on_border(other):
+    if len(removed_fan) + len(kept_fan) == 2 * len(opposite):  # neither end would have a face left
         return False
-    for a, b in fan:
+    if len(opposite) > 1 and _is_on_border(removed_fan) and _is_on_border(kept_fan):
+        return False  # an inner edge between two borders: the surface would be pinched
+
+    for a, b in removed_fan:
         if kept in (a, b):
             continue
-        for c, d in other:
+        for c, d in kept_fan:
             for vertex in (a, b):
-                if vertex in (c, d) and vertex not in shared:
+                if vertex in (c, d) and vertex not in opposite:
                     return False
             if a in (c, d) and b in (c, d):  # a tetrahedron would become two faces back to back
                 return False
-        before = cross(difference(mesh.points, a, gone), difference(mesh.points, b, gone))
-        after = cross(difference(mesh.points, a, kept), difference(mesh.points, b, kept))
-        size = dot(before, before)
-        turned = dot(before, after) <= turn_limit * np.sqrt(size * dot(after, after))
-        if turned and size > 0 and turn_limit > -1:
+    return True
+
+
+@jit
+def _face_normal(points: np.ndarray, vertex: int, a: int, b: int) -> Vector3:
+    """Its length is twice the face's area."""
+    return cross(difference(points, a, vertex), difference(points, b, vertex))
+
+
+@jit
+def _can_merge(mesh: _Mesh, removed: int, kept: int, min_cosine: float) -> bool:
+    """Whether merging keeps the topology and turns no face too far."""
+    fan = _fan(mesh, removed)
+    if not _keeps_topology(fan, _fan(mesh, kept), kept):
+        return False
+    if min_cosine < -1:
+        return True
+
+    for a, b in fan:
+        if kept in (a, b):
+            continue
+        before = _face_normal(mesh.points, removed, a, b)
+        after = _face_normal(mesh.points, kept, a, b)
+        has_area = dot(before, before) > 0
+        lengths = np.sqrt(dot(before, before) * dot(after, after))
+        if has_area and dot(before, after) <= min_cosine * lengths:
             return False
     return True
 
 
 @jit
-def _cost(mesh: _Mesh, gone: int, kept: int) -> float:
+def _merge_cost(mesh: _Mesh, removed: int, kept: int) -> float:
+    """The sum of both quadrics, evaluated at ``kept``."""
     point = (mesh.points[kept, 0], mesh.points[kept, 1], mesh.points[kept, 2], 1.0)
     cost = 0.0
     for i in range(4):
         for j in range(4):
-            cost += (mesh.quadrics[gone, i, j] + mesh.quadrics[kept, i, j]) * point[i] * point[j]
+            entry = mesh.quadrics[removed, i, j] + mesh.quadrics[kept, i, j]
+            cost += entry * point[i] * point[j]
     return cost
 
 
 @jit
-def _merge(mesh: _Mesh, gone: int, kept: int) -> None:
-    slot = mesh.first[gone]
+def _merge(mesh: _Mesh, removed: int, kept: int) -> None:
+    """Deletes the faces along the edge, and gives ``kept`` the other faces and the quadric."""
+    corners = mesh.corners
+    slot = mesh.first_slot[removed]
     while slot >= 0:
-        face, upcoming = slot - slot % 3, mesh.following[slot]
-        if kept in (mesh.corners[face], mesh.corners[face + 1], mesh.corners[face + 2]):
-            mesh.corners[face] = mesh.corners[face + 1] = mesh.corners[face + 2] = -1
-        elif mesh.corners[slot] >= 0:
-            mesh.corners[slot] = kept
-            mesh.following[slot], mesh.first[kept] = mesh.first[kept], slot
-        slot = upcoming
-    mesh.first[gone] = -1
+        next_slot = mesh.next_slot[slot]
+        start = slot - slot % 3
+        if kept in (corners[start], corners[start + 1], corners[start + 2]):
+            corners[start] = corners[start + 1] = corners[start + 2] = -1
+        elif corners[slot] >= 0:
+            corners[slot] = kept
+            _link_slot(mesh, slot, kept)
+        slot = next_slot
+    mesh.first_slot[removed] = -1
+
     for i in range(4):
         for j in range(4):
-            mesh.quadrics[kept, i, j] += mesh.quadrics[gone, i, j]
+            mesh.quadrics[kept, i, j] += mesh.quadrics[removed, i, j]
 
 
 @jit
-def _collapse(mesh: _Mesh, heir: np.ndarray, wanted: int, turn_limit: float) -> int:
-    """Merges up to ``wanted`` edges, cheapest first, and returns how many it merged."""
-    queue = [(0.0, 0, 0)]
-    for vertex in range(len(heir)):
-        for a, _ in _fan(mesh, vertex):
-            heapq.heappush(queue, (_cost(mesh, vertex, a), vertex, a))
-    done = 0
-    while queue and done < wanted:
-        cost, gone, kept = heapq.heappop(queue)
-        if gone == kept or heir[gone] != gone or heir[kept] != kept:
+def _merge_cheapest(mesh: _Mesh, merged_into: np.ndarray, limit: int, min_cosine: float) -> int:
+    """Merges up to ``limit`` edges, cheapest first, and returns how many it merged."""
+    queue = [(0.0, 0, 0)]  # cost, removed, kept; this entry only tells numba the types
+    for vertex in range(len(merged_into)):
+        for neighbour, _ in _fan(mesh, vertex):
+            heapq.heappush(queue, (_merge_cost(mesh, vertex, neighbour), vertex, neighbour))
+
+    num_merged = 0
+    while queue and num_merged < limit:
+        queued_cost, removed, kept = heapq.heappop(queue)
+        if removed == kept or merged_into[removed] != removed or merged_into[kept] != kept:
             continue
-        current = _cost(mesh, gone, kept)
-        if current > cost:  # costs only grow, so update them lazily
-            heapq.heappush(queue, (current, gone, kept))
-        elif _allowed(mesh, gone, kept, turn_limit):
-            for a, _ in _fan(mesh, gone):
-                heapq.heappush(queue, (0.0, a, kept))
-                heapq.heappush(queue, (0.0, kept, a))
-            _merge(mesh, gone, kept)
-            heir[gone] = kept
-            done += 1
-    return done
+
+        # Costs only grow, so they are updated when they reach the front. New edges enter at 0.
+        cost = _merge_cost(mesh, removed, kept)
+        if cost > queued_cost:
+            heapq.heappush(queue, (cost, removed, kept))
+        elif _can_merge(mesh, removed, kept, min_cosine):
+            for neighbour, _ in _fan(mesh, removed):
+                heapq.heappush(queue, (0.0, neighbour, kept))
+                heapq.heappush(queue, (0.0, kept, neighbour))
+            _merge(mesh, removed, kept)
+            merged_into[removed] = kept
+            num_merged += 1
+    return num_merged
 
 
 @jit
-def _add_plane(mesh: _Mesh, vertex: int, normal: Any, weight: float) -> None:
-    size = dot(normal, normal)
-    if size > 0:
+def _add_plane(mesh: _Mesh, vertex: int, normal: Vector3, weight: float) -> None:
+    """Adds the plane through ``vertex`` to its quadric. ``normal`` may have any length."""
+    squared_length = dot(normal, normal)
+    if squared_length > 0:
         plane = (normal[0], normal[1], normal[2], -dot(normal, mesh.points[vertex]))
         for i in range(4):
             for j in range(4):
-                mesh.quadrics[vertex, i, j] += weight / size * plane[i] * plane[j]
+                mesh.quadrics[vertex, i, j] += weight / squared_length * plane[i] * plane[j]
 
 
 @jit
-def _prepare(mesh: _Mesh) -> None:
+def _fill_lists_and_quadrics(mesh: _Mesh) -> None:
     for slot, vertex in enumerate(mesh.corners):
-        mesh.following[slot], mesh.first[vertex] = mesh.first[vertex], slot
+        _link_slot(mesh, slot, vertex)
+
     for vertex in range(len(mesh.points)):
         fan = _fan(mesh, vertex)
         for a, b in fan:
-            normal = cross(difference(mesh.points, a, vertex), difference(mesh.points, b, vertex))
-            area = np.sqrt(dot(normal, normal))
-            _add_plane(mesh, vertex, normal, area)
-            for axis in ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)):
-                _add_plane(mesh, vertex, axis, _EVENNESS * area)
-            for end in (a, b):
-                if _count(fan, end) == 1:
-                    wall = cross(difference(mesh.points, end, vertex), normal)
-                    _add_plane(mesh, vertex, wall, _BORDER_WEIGHT * area)
+            normal = _face_normal(mesh.points, vertex, a, b)
+            double_area = np.sqrt(dot(normal, normal))
+            _add_plane(mesh, vertex, normal, double_area)
+            for axis in _AXES:
+                _add_plane(mesh, vertex, axis, _EVENNESS_WEIGHT * double_area)
+
+            # A plane that stands upright on a border edge holds the border in place.
+            for neighbour in (a, b):
+                if _is_border_edge(fan, neighbour):
+                    outward = cross(difference(mesh.points, neighbour, vertex), normal)
+                    _add_plane(mesh, vertex, outward, _BORDER_WEIGHT * double_area)
+
+
+def _build_mesh(points: np.ndarray, faces: np.ndarray) -> _Mesh:
+    has_distinct_corners = (faces != np.roll(faces, 1, axis=1)).all(1)
+    corners = faces[has_distinct_corners].astype(np.int64).ravel()
+    mesh = _Mesh(
+        points=points - points.mean(0),
+        corners=corners,
+        first_slot=np.full(len(points), -1),
+        next_slot=np.empty_like(corners),
+        quadrics=np.zeros((len(points), 4, 4)),
+    )
+    _fill_lists_and_quadrics(mesh)
+    return mesh
 
 
 def collapse_edges(
@@ -183,22 +234,25 @@ def collapse_edges(
     """Merges vertices until ``count`` remain, or the topology allows no more.
 
     Returns:
-        The surviving vertex that each vertex was merged into, and the surviving faces.
+        The surviving vertex that each vertex was merged into ``[N]``, and the surviving faces.
     """
-    corners = faces[(faces != np.roll(faces, 1, axis=1)).all(1)].astype(np.int64).ravel()
-    total = len(points)
-    links = np.full(total, -1), np.empty_like(corners)
-    mesh = _Mesh(points - points.mean(0), corners, *links, np.zeros((total, 4, 4)))
-    _prepare(mesh)
-    heir = np.arange(total)
-    wanted = total - count
-    if len(corners):  # vertices with no face go first, to any vertex that has one
-        loose = np.flatnonzero(mesh.first < 0)[:wanted]
-        heir[loose] = corners[0]
-        wanted -= len(loose)
-    for turn_limit in _TURN_LIMITS:
-        while wanted and (done := _collapse(mesh, heir, wanted, turn_limit)):
-            wanted -= done
-    while (heir[heir] != heir).any():
-        heir = heir[heir]
-    return heir, corners[corners >= 0].reshape(-1, 3)
+    mesh = _build_mesh(points, faces)
+    merged_into = np.arange(len(points))
+    excess = len(points) - count
+
+    if len(mesh.corners):  # vertices with no face go first, into any vertex that has one
+        isolated = np.flatnonzero(mesh.first_slot < 0)[:excess]
+        merged_into[isolated] = mesh.corners[0]
+        excess -= len(isolated)
+
+    for min_cosine in _MIN_COSINES:
+        while excess:
+            num_merged = _merge_cheapest(mesh, merged_into, excess, min_cosine)
+            if not num_merged:
+                break
+            excess -= num_merged
+
+    # Follows each chain of merges to its end.
+    while (merged_into[merged_into] != merged_into).any():
+        merged_into = merged_into[merged_into]
+    return merged_into, mesh.corners[mesh.corners >= 0].reshape(-1, 3)

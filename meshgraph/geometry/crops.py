@@ -11,6 +11,9 @@ from torch import Tensor
 PADDING = (124, 116, 104)
 """What lies outside a picture: ImageNet's mean colour."""
 
+_UNIT_SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+_MAX_UNFILTERED_SHRINK = 1.3  # Pillow's affine transform does not filter, so more would alias
+
 
 class Crop(NamedTuple):
     """A square of ``side`` pixels around ``x``, ``y``, turned by ``angle`` radians."""
@@ -23,15 +26,18 @@ class Crop(NamedTuple):
 
     @classmethod
     def around(cls, box: np.ndarray, margin: float) -> "Crop":
-        """On the box ``(x0, y0, x1, y1)``, with ``margin`` times its long side."""
+        """Centred on the box ``(x0, y0, x1, y1)``, with ``margin`` times its long side."""
         x0, y0, x1, y1 = map(float, box)
-        return cls((x0 + x1) / 2, (y0 + y1) / 2, margin * max(x1 - x0, y1 - y0))
+        long_side = max(x1 - x0, y1 - y0)
+        return cls(x=(x0 + x1) / 2, y=(y0 + y1) / 2, side=margin * long_side)
 
     @property
     def axes(self) -> np.ndarray:
         """``[2, 2]``: the crop's x and y axes in the picture, as columns."""
         cos, sin = math.cos(self.angle), math.sin(self.angle)
-        return np.array([[cos, -sin], [sin, cos]]) * [-1 if self.mirrored else 1, 1]
+        rotation = np.array([[cos, -sin], [sin, cos]])
+        x_sign = -1 if self.mirrored else 1
+        return rotation * [x_sign, 1]
 
     def inside(self, pixels: np.ndarray) -> np.ndarray:
         """From the picture's pixels ``[..., 2]`` to the crop's coordinates, 0 to 1."""
@@ -43,17 +49,24 @@ class Crop(NamedTuple):
 
     def cut(self, image: Image.Image, size: int) -> Image.Image:
         """The crop as a picture of ``size`` x ``size``, without aliasing."""
-        corners = self.outside(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]))
+        corners = self.outside(_UNIT_SQUARE)
+
+        # The part of the picture that the crop covers, with a pixel to spare.
         low = np.floor(corners.min(0) - 1).clip(0, image.size)
         high = np.ceil(corners.max(0) + 1).clip(0, image.size)
         if (high <= low).any():
             return Image.new(image.mode, (size, size), PADDING)
-        if self.side > 1.3 * size:
+
+        if self.side > _MAX_UNFILTERED_SHRINK * size:
             width, height = np.ceil((high - low) * size / self.side).astype(int).tolist()
             box = (*low, *high)
             image = image.resize((width, height), Image.Resampling.BILINEAR, box, reducing_gap=3)
             corners = (corners - low) * image.size / (high - low)
-        matrix = np.column_stack([*(corners[1:3] - corners[0]) / size, corners[0]])
+
+        top_left, top_right, bottom_left, _ = corners
+        step_right = (top_right - top_left) / size
+        step_down = (bottom_left - top_left) / size
+        matrix = np.column_stack([step_right, step_down, top_left])
         return image.transform(
             (size, size),
             Image.Transform.AFFINE,
@@ -64,5 +77,5 @@ class Crop(NamedTuple):
 
 
 def pixels(image: Image.Image) -> Tensor:
-    """``[3, height, width]`` bytes."""
+    """An RGB picture as bytes ``[3, height, width]``."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)

@@ -11,8 +11,9 @@ def parents_first(parents: Sequence[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for joint, parent in enumerate(parents):
         children.setdefault(parent, []).append(joint)
+
     order = children.pop(-1, [])
-    for joint in order:
+    for joint in order:  # breadth first: the list grows while it is read
         order += children.pop(joint, [])
     return order
 
@@ -31,15 +32,19 @@ def forward_kinematics(
         World rotations ``[..., J, 3, 3]`` and positions ``[..., J, 3]``.
     """
     batch = torch.broadcast_shapes(rotations.shape[:-3], rest_joints.shape[:-2])
-    turns = list(rotations.expand(*batch, -1, 3, 3).unbind(-3))
+    world_rotations = list(rotations.expand(*batch, -1, 3, 3).unbind(-3))
     rest = rest_joints.expand(*batch, -1, 3).unbind(-2)
     positions = list(rest)
+
     for joint in parents_first(parents):
-        if (parent := parents[joint]) >= 0:
-            bone = (rest[joint] - rest[parent]).unsqueeze(-2)
-            positions[joint] = positions[parent] + (turns[parent] * bone).sum(-1)
-            turns[joint] = turns[parent] @ turns[joint]
-    return torch.stack(turns, -3), torch.stack(positions, -2)
+        parent = parents[joint]
+        if parent < 0:
+            continue
+        bone = (rest[joint] - rest[parent]).unsqueeze(-2)
+        turned_bone = (world_rotations[parent] * bone).sum(-1)
+        positions[joint] = positions[parent] + turned_bone
+        world_rotations[joint] = world_rotations[parent] @ world_rotations[joint]
+    return torch.stack(world_rotations, -3), torch.stack(positions, -2)
 
 
 def linear_blend_skinning(
@@ -54,11 +59,16 @@ def linear_blend_skinning(
         rotations: :math:`R`, ``[..., J, 3, 3]``, in world axes.
         joints: :math:`p`, ``[..., J, 3]``.
     """
-    shift = joints - (rotations * rest_joints.unsqueeze(-2)).sum(-1)
-    transforms = torch.cat([rotations.mT, shift.unsqueeze(-2)], dim=-2)
-    # Vertices go last, so that every step below runs along long rows.
-    blended = (transforms.movedim(-3, -1) @ weights.T).unbind(-3)
-    posed = blended[3]
-    for column, coordinate in zip(blended, vertices.mT.contiguous().unbind(-2), strict=False):
+    # [..., J, 4, 3]: where each joint's transform takes the three axes, and then its translation.
+    translations = joints - (rotations * rest_joints.unsqueeze(-2)).sum(-1)
+    transforms = torch.cat([rotations.mT, translations.unsqueeze(-2)], dim=-2)
+
+    # Vertices go last, so that every step below runs along long rows: each part is [..., 3, N].
+    blended = transforms.movedim(-3, -1) @ weights.T
+    *columns, translation = blended.unbind(-3)
+    coordinates = vertices.mT.contiguous().unbind(-2)
+
+    posed = translation
+    for column, coordinate in zip(columns, coordinates, strict=True):
         posed = torch.addcmul(posed, column, coordinate.unsqueeze(-2))
     return posed.mT.contiguous()

@@ -7,6 +7,27 @@ from torch_geometric.utils import coalesce
 from meshgraph.geometry.triangles import check_mesh, mesh_edges
 
 
+def _half_cotangents(vertices: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """``[..., 3, F]``: half the cotangent at each corner of each face, or 0 if it has no area.
+
+    ``start`` and ``end`` ``[3, F]`` are the ends of the edge opposite each corner.
+    """
+    coordinates = vertices.mT.contiguous()  # faces go last, so that every step runs along long rows
+    edges = coordinates[..., end] - coordinates[..., start]  # [..., axis, corner, face]
+
+    first_edge, second_edge, _ = edges.unbind(-2)
+    normal = torch.linalg.cross(first_edge, second_edge, dim=-2)
+    double_area = normal.mT.contiguous().norm(dim=-1)
+    rounding_error = torch.finfo(vertices.dtype).eps * edges.square().sum((-3, -2))
+    degenerate = double_area <= rounding_error
+
+    # The cotangent is the dot product of a corner's two edges over their cross product's length.
+    dot_products = -(edges.roll(1, -2) * edges.roll(2, -2)).sum(-3)
+    divisor = torch.where(degenerate, 1, double_area)  # keeps the gradient finite
+    factor = torch.where(degenerate, 0, 0.5 / divisor)
+    return dot_products * factor.unsqueeze(-2)
+
+
 def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
     r"""The symmetric, unnormalised cotangent Laplacian as a weighted graph.
 
@@ -24,19 +45,25 @@ def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor
         ``edge_index`` ``[2, E]``, the diagonal included, and the entries ``[..., E]``.
     """
     check_mesh(vertices, faces)
-    count, (i, j) = vertices.shape[-2], (faces.T.long().roll(-shift, 0) for shift in (1, 2))
-    axes = vertices.mT.contiguous()  # faces go last, so that every step runs along long rows
-    sides = axes[..., j] - axes[..., i]  # [..., axis, opposite corner, face]
-    sine = torch.linalg.cross(*sides.unbind(-2)[:2], dim=-2).mT.contiguous().norm(dim=-1)
-    flat = sine <= torch.finfo(vertices.dtype).eps * sides.square().sum((-3, -2))
-    cosine = -(sides.roll(1, -2) * sides.roll(2, -2)).sum(-3)
-    share = torch.where(flat, 0, 0.5 / torch.where(flat, 1, sine))
-    weight = (cosine * share.unsqueeze(-2)).flatten(-2).movedim(-1, 0)
-    pairs, both = torch.stack([i, j]).flatten(1), torch.cat([weight, weight])
-    used = torch.bincount(pairs[0], minlength=count).nonzero()[:, 0]
-    diagonal = both.new_zeros(count, *both.shape[1:]).index_add(0, pairs.flatten(), both)[used]
-    index = torch.cat([pairs, pairs.flip(0), used.expand(2, -1)], 1)
-    index, entries = coalesce(index, torch.cat([both, -diagonal]), count, sort_by_row=False)
+    num_vertices = vertices.shape[-2]
+    corners = faces.T.long()
+    start = corners.roll(-1, 0)
+    end = corners.roll(-2, 0)
+
+    # Each corner weighs the edge opposite it, in both directions. Edges go first, for coalesce.
+    edge_index = torch.stack([start, end]).flatten(1)
+    one_way = _half_cotangents(vertices, start, end).flatten(-2).movedim(-1, 0)
+    weights = torch.cat([one_way, one_way])
+
+    # The diagonal makes each row sum to 0. A vertex with no face has no entry.
+    used = torch.bincount(edge_index[0], minlength=num_vertices).nonzero()[:, 0]
+    row_sums = weights.new_zeros(num_vertices, *weights.shape[1:])
+    row_sums = row_sums.index_add(0, edge_index.flatten(), weights)
+    self_loops = used.expand(2, -1)
+
+    index = torch.cat([edge_index, edge_index.flip(0), self_loops], 1)
+    entries = torch.cat([weights, -row_sums[used]])
+    index, entries = coalesce(index, entries, num_vertices, sort_by_row=False)
     return index, entries.movedim(0, -1)
 
 
@@ -57,9 +84,8 @@ def taubin_smooth(
         faces: ``[F, 3]``.
     """
     check_mesh(vertices, faces)
-    return smooth_along(
-        vertices, mesh_edges(faces, vertices.shape[-2]), iterations, shrink, inflate
-    )
+    edge_index = mesh_edges(faces, vertices.shape[-2])
+    return smooth_along(vertices, edge_index, iterations, shrink, inflate)
 
 
 def smooth_along(
@@ -70,12 +96,16 @@ def smooth_along(
     inflate: float = -0.53,
 ) -> Tensor:
     """:func:`taubin_smooth` on the result of :func:`~meshgraph.geometry.mesh_edges`."""
-    count, (source, target) = vertices.shape[-2], edge_index
-    degree = torch.bincount(target, minlength=count)
-    offsets, connected = degree.cumsum(0) - degree, (degree > 0).to(vertices.dtype).unsqueeze(1)
-    rows = vertices.movedim(-2, 0)
-    x = rows.flatten(1)
-    for step in (shrink, inflate) * iterations:
-        mean = torch.nn.functional.embedding_bag(source, x, offsets, mode="mean")
-        x = x.lerp(mean, step * connected)
-    return x.view(rows.shape).movedim(0, -2).contiguous()
+    source, target = edge_index
+    degree = torch.bincount(target, minlength=vertices.shape[-2])
+    first_edge = degree.cumsum(0) - degree
+    has_neighbours = (degree > 0).to(vertices.dtype).unsqueeze(1)
+
+    # One row for each vertex holds its coordinates in all samples.
+    vertices_first = vertices.movedim(-2, 0)
+    rows = vertices_first.flatten(1)
+    for _ in range(iterations):
+        for step in (shrink, inflate):
+            mean = torch.nn.functional.embedding_bag(source, rows, first_edge, mode="mean")
+            rows = rows.lerp(mean, step * has_neighbours)
+    return rows.view(vertices_first.shape).movedim(0, -2).contiguous()

@@ -1,67 +1,107 @@
 """The closest point on a set of triangles, in barycentric coordinates."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 
-from meshgraph.geometry.collapse import cross, difference, dot
+from meshgraph.geometry.vectors import cross, difference, dot
 from meshgraph.ops.runtime.jit import jit
 
 
+class _Closest(NamedTuple):
+    """The point of a triangle ``a``, ``b``, ``c`` that is closest to some other point."""
+
+    squared_distance: float
+    weight_b: float
+    weight_c: float
+
+
 @jit
-def _on_triangle(points: np.ndarray, p: int, a: int, b: int, c: int) -> tuple[float, float, float]:
-    """The squared distance from ``p`` to the triangle, and the weights of ``b`` and ``c``."""
-    ab, ac, ap = difference(points, b, a), difference(points, c, a), difference(points, p, a)
+def _closest_on_edge(points: np.ndarray, point: int, start: int, end: int) -> tuple[float, float]:
+    """The squared distance to the edge, and how far along it the closest point is, from 0 to 1."""
+    edge = difference(points, end, start)
+    offset = difference(points, point, start)
+    along = dot(offset, edge)
+    squared_length = dot(edge, edge)
+    t = min(max(along / squared_length, 0.0), 1.0) if squared_length > 0 else 0.0
+    return dot(offset, offset) - t * (2 * along - t * squared_length), t
+
+
+@jit
+def _closest_on_triangle(points: np.ndarray, point: int, a: int, b: int, c: int) -> _Closest:
+    ab = difference(points, b, a)
+    ac = difference(points, c, a)
+    offset = difference(points, point, a)
     normal = cross(ab, ac)
-    size = dot(normal, normal)
-    if size > 0:
-        u, v = dot(cross(ap, ac), normal) / size, dot(cross(ab, ap), normal) / size
-        if u >= 0 and v >= 0 and u + v <= 1:
-            return dot(ap, normal) ** 2 / size, u, v
-    best = (np.inf, 0.0, 0.0)
-    for side, (start, end) in enumerate(((a, b), (a, c), (b, c))):
-        edge, offset = difference(points, end, start), difference(points, p, start)
-        along, length = dot(offset, edge), dot(edge, edge)
-        t = min(max(along / length, 0.0), 1.0) if length > 0 else 0.0
-        distance = dot(offset, offset) - t * (2 * along - t * length)
-        if distance < best[0]:
-            best = (distance, (t, 0.0, 1 - t)[side], (0.0, t, t)[side])
+    squared_length = dot(normal, normal)
+    if squared_length > 0:
+        weight_b = dot(cross(offset, ac), normal) / squared_length
+        weight_c = dot(cross(ab, offset), normal) / squared_length
+        if weight_b >= 0 and weight_c >= 0 and weight_b + weight_c <= 1:
+            return _Closest(dot(offset, normal) ** 2 / squared_length, weight_b, weight_c)
+
+    # The point does not lie over the triangle, so the closest point is on an edge.
+    best = _Closest(np.inf, 0.0, 0.0)
+    squared_distance, t = _closest_on_edge(points, point, a, b)
+    if squared_distance < best.squared_distance:
+        best = _Closest(squared_distance, t, 0.0)
+    squared_distance, t = _closest_on_edge(points, point, a, c)
+    if squared_distance < best.squared_distance:
+        best = _Closest(squared_distance, 0.0, t)
+    squared_distance, t = _closest_on_edge(points, point, b, c)
+    if squared_distance < best.squared_distance:
+        best = _Closest(squared_distance, 1 - t, t)
     return best
 
 
 @jit
-def _search(
+def _project(
     points: np.ndarray,
     faces: np.ndarray,
-    heir: np.ndarray,
-    ptr: np.ndarray,
-    nearby: np.ndarray,
-    corners: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    for p in range(len(points)):
+    merged_into: np.ndarray,
+    nearby_ptr: np.ndarray,
+    nearby_faces: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """:func:`project_to_faces`, given the faces near each vertex as the rows of a CSR matrix."""
+    corners = np.empty((len(points), 3), np.int64)
+    weights = np.zeros((len(points), 3))
+    for point in range(len(points)):
+        # A surviving vertex, or one with no face nearby, is given by the survivor alone.
+        survivor = merged_into[point]
+        corners[point] = survivor
+        weights[point, 0] = 1.0
+        if survivor == point:
+            continue
+
         least = np.inf
-        for slot in range(ptr[heir[p]], ptr[heir[p] + 1] if heir[p] != p else 0):
-            a, b, c = faces[nearby[slot], 0], faces[nearby[slot], 1], faces[nearby[slot], 2]
-            distance, u, v = _on_triangle(points, p, a, b, c)
-            if distance < least:
-                least = distance
-                corners[p, 0], corners[p, 1], corners[p, 2] = a, b, c
-                weights[p, 0], weights[p, 1], weights[p, 2] = max(1 - u - v, 0.0), u, v
+        for slot in range(nearby_ptr[survivor], nearby_ptr[survivor + 1]):
+            face = nearby_faces[slot]
+            a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+            squared_distance, weight_b, weight_c = _closest_on_triangle(points, point, a, b, c)
+            if squared_distance < least:
+                least = squared_distance
+                corners[point] = (a, b, c)
+                weights[point] = (max(1 - weight_b - weight_c, 0.0), weight_b, weight_c)
+    return corners, weights
 
 
 def project_to_faces(
-    points: np.ndarray, faces: np.ndarray, heir: np.ndarray
+    points: np.ndarray, faces: np.ndarray, merged_into: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Expresses each point by the corners ``[N, 3]`` and weights ``[N, 3]`` of a near face.
 
-    Only faces within two rings of the vertex ``heir[p]`` are searched. The nearest face in space
-    could belong to the next finger or the other leg.
+    Only faces within two rings of the vertex that a point was merged into are searched. The nearest
+    face in space could belong to the next finger or the other leg.
+
+    Args:
+        points: ``[N, 3]``.
+        faces: ``[F, 3]``, and ``merged_into`` ``[N]``: what ``collapse_edges`` returns.
     """
-    owners = np.repeat(np.arange(len(faces)), 3)
-    touches = scipy.sparse.csr_array(
-        (np.ones(faces.size, bool), (faces.ravel(), owners)), (len(points), len(faces))
+    face_of_corner = np.repeat(np.arange(len(faces)), 3)
+    entries = np.ones(faces.size, bool)
+    incidence = scipy.sparse.csr_array(
+        (entries, (faces.ravel(), face_of_corner)), shape=(len(points), len(faces))
     )
-    nearby = touches @ touches.T @ touches
-    corners, weights = np.repeat(heir[:, None], 3, axis=1), np.tile([1.0, 0.0, 0.0], (len(heir), 1))
-    _search(points, faces, heir, nearby.indptr, nearby.indices, corners, weights)
-    return corners, weights
+    nearby = incidence @ incidence.T @ incidence
+    return _project(points, faces, merged_into, nearby.indptr, nearby.indices)

@@ -4,43 +4,61 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import pad
 
 from meshgraph.geometry.triangles import check_mesh
 from meshgraph.ops.runtime.jit import jit
 
-_FINER = 2  # samples along each side of a pixel
+_SUPERSAMPLING = 2  # samples along each side of a pixel
+_MIN_AREA = 1e-12
+_EDGE_TOLERANCE = 1e-9  # so that rounding opens no crack between two faces
 
 
 @jit
-def _fill(
+def _pixel_span(origin: float, offset_b: float, offset_c: float, size: int) -> tuple[int, int]:
+    """Along one axis, the start and stop of the pixels whose centres a triangle may cover."""
+    low = origin + min(0, offset_b, offset_c) + 0.5
+    high = origin + max(0, offset_b, offset_c) + 0.5
+    low = min(max(low, 0), size)
+    high = min(max(high, 0), size)
+    return int(low - _EDGE_TOLERANCE), int(high)
+
+
+@jit
+def _fill_triangles(
     points: np.ndarray, faces: np.ndarray, values: np.ndarray, out: np.ndarray, depth: np.ndarray
 ) -> None:
     height, width = depth.shape
     for face in range(len(faces)):
+        # Positions are taken from the corner a.
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        x0, y0 = points[a, 0], points[a, 1]
-        x1, y1, x2, y2 = points[b, 0] - x0, points[b, 1] - y0, points[c, 0] - x0, points[c, 1] - y0
-        area = x1 * y2 - x2 * y1
-        if not 1e-12 < abs(area) < np.inf:
+        ax, ay = points[a, 0], points[a, 1]
+        bx, by = points[b, 0] - ax, points[b, 1] - ay
+        cx, cy = points[c, 0] - ax, points[c, 1] - ay
+        double_area = bx * cy - cx * by
+        if not _MIN_AREA < abs(double_area) < np.inf:  # also skips a face with NaN
             continue
-        left, right = (
-            min(max(x0 + min(0, x1, x2) + 0.5, 0), width),
-            min(max(x0 + max(0, x1, x2) + 0.5, 0), width),
-        )
-        top, bottom = (
-            min(max(y0 + min(0, y1, y2) + 0.5, 0), height),
-            min(max(y0 + max(0, y1, y2) + 0.5, 0), height),
-        )
-        for row in range(int(top - 1e-9), int(bottom)):
-            for column in range(int(left - 1e-9), int(right)):
-                x, y = column + 0.5 - x0, row + 0.5 - y0
-                v, w = (x * y2 - x2 * y) / area, (x1 * y - x * y1) / area
+
+        left, right = _pixel_span(ax, bx, cx, width)
+        top, bottom = _pixel_span(ay, by, cy, height)
+        for row in range(top, bottom):
+            for column in range(left, right):
+                x = column + 0.5 - ax
+                y = row + 0.5 - ay
+
+                # u, v and w are the barycentric weights of a, b and c.
+                v = (x * cy - cx * y) / double_area
+                w = (bx * y - x * by) / double_area
                 u = 1 - v - w
                 z = u * points[a, 2] + v * points[b, 2] + w * points[c, 2]
-                if min(u, v, w) > -1e-9 and z < depth[row, column]:
+                if min(u, v, w) > -_EDGE_TOLERANCE and z < depth[row, column]:
                     depth[row, column] = z
                     for k in range(values.shape[1]):
                         out[row, column, k] = u * values[a, k] + v * values[b, k] + w * values[c, k]
+
+
+def _to_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().contiguous().numpy()
 
 
 def rasterize(
@@ -52,6 +70,7 @@ def rasterize(
 
     Args:
         points: ``[N, 3]``: x and y in pixels, and depth.
+        faces: ``[F, 3]``.
         values: ``[N, C]``, such as colours.
     """
     check_mesh(points, faces)
@@ -60,29 +79,38 @@ def rasterize(
             "expected points [N, 3] and values [N, C], "
             f"got {list(points.shape)} and {list(values.shape)}"
         )
-    out, depth = (
-        np.zeros((height, width, values.shape[1]), "f4"),
-        np.full((height, width), np.inf, "f4"),
+
+    out = np.zeros((height, width, values.shape[1]), np.float32)
+    depth = np.full((height, width), np.inf, np.float32)
+    _fill_triangles(
+        _to_numpy(points.double()), _to_numpy(faces.long()), _to_numpy(values.float()), out, depth
     )
-    arrays = (
-        x.detach().cpu().contiguous().numpy()
-        for x in (points.double(), faces.long(), values.float())
-    )
-    _fill(*arrays, out, depth)
     return torch.from_numpy(out), torch.from_numpy(depth)
 
 
 def draw_mesh(picture: Image.Image, points: Tensor, faces: Tensor, colours: Tensor) -> None:
-    """Paints a mesh with ``colours`` ``[N, 3]`` from 0 to 1 over ``picture``, with smooth edges."""
-    limits, flat = torch.tensor(picture.size), points[:, :2].nan_to_num()
-    low, high = (
-        x.clamp(limits * 0, limits).long() for x in (flat.amin(0).floor(), flat.amax(0).ceil())
-    )
-    if (high > low).all():
-        width, height = ((high - low) * _FINER).tolist()
-        shifted = (points - torch.nn.functional.pad(low, (0, 1))) * _FINER
-        rgba = torch.nn.functional.pad(colours.clamp(0, 1), (0, 1), value=1) * 255 + 0.5
-        layer = Image.fromarray(
-            rasterize(shifted, faces, rgba, height, width)[0].byte().numpy()
-        ).reduce(_FINER)
-        picture.paste(layer, (int(low[0]), int(low[1])), layer)
+    """Paints a mesh over ``picture``, with smooth edges.
+
+    Args:
+        points: ``[N, 3]``: x and y in pixels, and depth.
+        faces: ``[F, 3]``.
+        colours: ``[N, 3]``, from 0 to 1.
+    """
+    # Only the part of the picture within the mesh's bounding box is drawn.
+    size = torch.tensor(picture.size)
+    origin = torch.zeros_like(size)
+    points_2d = points[:, :2].nan_to_num()
+    top_left = points_2d.amin(0).floor().clamp(origin, size).long()
+    bottom_right = points_2d.amax(0).ceil().clamp(origin, size).long()
+    if (bottom_right <= top_left).any():
+        return
+
+    width, height = ((bottom_right - top_left) * _SUPERSAMPLING).tolist()
+    points_in_box = (points - pad(top_left, (0, 1))) * _SUPERSAMPLING
+    opaque_colours = pad(colours.clamp(0, 1), (0, 1), value=1)
+    rgba = opaque_colours * 255 + 0.5  # the half makes the cast to bytes round
+    samples, _ = rasterize(points_in_box, faces, rgba, height, width)
+
+    layer = Image.fromarray(samples.byte().numpy()).reduce(_SUPERSAMPLING)
+    left, top = top_left.tolist()
+    picture.paste(layer, (left, top), mask=layer)

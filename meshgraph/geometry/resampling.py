@@ -13,13 +13,16 @@ from meshgraph.geometry.triangles import check_mesh
 
 def blend(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """``[..., N, C] -> [..., M, C]``: sums the rows ``index`` ``[M, K]`` with their ``weight``."""
-    rows = x.movedim(-2, 0)  # so that one index moves the values of all samples
-    weight = weight.to(x.dtype) if x.is_floating_point() else weight
-    flat = rows.flatten(1)
-    out = flat.index_select(0, index[:, 0]) * weight[:, :1]
+    if x.is_floating_point():
+        weight = weight.to(x.dtype)
+
+    # One row for each vertex holds its values in all samples, so that one index moves them all.
+    vertices_first = x.movedim(-2, 0)
+    rows = vertices_first.flatten(1)
+    out = rows.index_select(0, index[:, 0]) * weight[:, :1]
     for k in range(1, weight.shape[1]):
-        out = torch.addcmul(out, flat.index_select(0, index[:, k]), weight[:, k : k + 1])
-    return out.view(len(index), *rows.shape[1:]).movedim(0, -2).contiguous()
+        out = torch.addcmul(out, rows.index_select(0, index[:, k]), weight[:, k : k + 1])
+    return out.view(len(index), *vertices_first.shape[1:]).movedim(0, -2).contiguous()
 
 
 class VertexMap(torch.nn.Module):
@@ -45,10 +48,14 @@ class VertexMap(torch.nn.Module):
 
     @classmethod
     def from_scipy(cls, matrix: scipy.sparse.csr_array, dtype: torch.dtype) -> "VertexMap":
-        counts = np.diff(matrix.indptr)
-        used = np.arange(counts.max(initial=1)) < counts[:, None]
-        index, weight = np.zeros(used.shape, np.int64), np.zeros(used.shape)
-        index[used], weight[used] = matrix.indices, matrix.data
+        """The map of a SciPy matrix. Rows shorter than the longest are padded with zeros."""
+        row_lengths = np.diff(matrix.indptr)
+        is_entry = np.arange(row_lengths.max(initial=1)) < row_lengths[:, None]
+
+        index = np.zeros(is_entry.shape, np.int64)
+        index[is_entry] = matrix.indices
+        weight = np.zeros(is_entry.shape)
+        weight[is_entry] = matrix.data
         return cls(torch.from_numpy(index), torch.from_numpy(weight).to(dtype), matrix.shape[1])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -62,9 +69,8 @@ class VertexMap(torch.nn.Module):
     def pull_back(self, rows: Tensor) -> Tensor:
         """``rows @ map``: turns a regressor ``[J, M]`` on new vertices into one on old vertices."""
         shares = (rows.unsqueeze(-1) * self.weight).flatten(-2)
-        return shares.new_zeros(*rows.shape[:-1], self.shape[1]).index_add(
-            -1, self.index.flatten(), shares
-        )
+        out = shares.new_zeros(*rows.shape[:-1], self.shape[1])
+        return out.index_add(-1, self.index.flatten(), shares)
 
     def to_dense(self) -> Tensor:
         return self.weight.new_zeros(self.shape).scatter_add(1, self.index, self.weight)
@@ -100,22 +106,28 @@ def decimate(vertices: Tensor, faces: Tensor, num_vertices: int) -> Level:
     from meshgraph.geometry.projection import project_to_faces
 
     check_mesh(vertices, faces)
-    total = len(vertices)
+    num_fine = len(vertices)
     if vertices.dim() != 2 or not vertices.isfinite().all():
         raise ValueError("decimation needs one mesh [N, 3] whose coordinates are all finite")
-    if not 0 < operator.index(num_vertices) <= total:
-        raise ValueError(f"num_vertices must be between 1 and {total}, got {num_vertices}")
+    if not 0 < operator.index(num_vertices) <= num_fine:
+        raise ValueError(f"num_vertices must be between 1 and {num_fine}, got {num_vertices}")
+
     points = np.ascontiguousarray(vertices.detach().cpu().double().numpy())
-    heir, survivors = collapse_edges(points, faces.cpu().numpy(), num_vertices)
-    is_kept = heir == np.arange(total)
+    merged_into, kept_faces = collapse_edges(points, faces.cpu().numpy(), num_vertices)
+    is_kept = merged_into == np.arange(num_fine)
     if is_kept.sum() > num_vertices:
         raise ValueError(
             f"cannot reach {num_vertices} vertices: this mesh's pieces, holes and handles "
             f"need {is_kept.sum()}"
         )
-    corners, weights = project_to_faces(points, survivors, heir)
-    renumber = torch.from_numpy(is_kept.cumsum() - 1)
+
     kept = torch.from_numpy(np.flatnonzero(is_kept)).unsqueeze(1)
-    down = VertexMap(kept, torch.ones_like(kept, dtype=vertices.dtype), total)
-    up = VertexMap(renumber[corners], torch.from_numpy(weights).to(vertices.dtype), num_vertices)
-    return Level(renumber[survivors].to(faces.device), down.to(faces.device), up.to(faces.device))
+    down = VertexMap(kept, torch.ones_like(kept, dtype=vertices.dtype), num_fine)
+
+    coarse_index = torch.from_numpy(is_kept.cumsum() - 1)  # of each fine vertex that is kept
+    corners, weights = project_to_faces(points, kept_faces, merged_into)
+    up_weight = torch.from_numpy(weights).to(vertices.dtype)
+    up = VertexMap(coarse_index[corners], up_weight, num_vertices)
+
+    device = faces.device
+    return Level(coarse_index[kept_faces].to(device), down.to(device), up.to(device))

@@ -18,32 +18,39 @@ def check_mesh(vertices: Tensor, faces: Tensor) -> None:
             f"faces must be integers of shape [F, 3], got {faces.dtype} {list(faces.shape)}; "
             "PyG's data.face is the transpose"
         )
-    if faces.numel() and not faces.is_meta:
-        low, high = map(int, faces.aminmax())
-        if low < 0 or high >= vertices.shape[-2]:
-            raise IndexError(
-                f"faces name vertex {low if low < 0 else high}, "
-                f"but there are {vertices.shape[-2]} vertices"
-            )
+    if faces.numel() == 0 or faces.is_meta:
+        return
+
+    num_vertices = vertices.shape[-2]
+    lowest, highest = map(int, faces.aminmax())
+    if lowest < 0 or highest >= num_vertices:
+        culprit = lowest if lowest < 0 else highest
+        raise IndexError(f"faces name vertex {culprit}, but there are {num_vertices} vertices")
 
 
 def mesh_edges(faces: Tensor, num_vertices: int) -> Tensor:
     """The ``edge_index`` of a mesh: each edge once in each direction, by target and then source."""
-    with probes.outside_function_transforms():  # there, even constants hide their memory
+    # Inside a torch.func transform, not even a constant tensor can be read as a NumPy array.
+    with probes.outside_function_transforms():
         corners = torch.func.debug_unwrap(faces).cpu().numpy()
-    start, end = corners.ravel(), corners[:, [1, 2, 0]].ravel()
+    start = corners.ravel()
+    end = corners[:, [1, 2, 0]].ravel()
+
     # SciPy's counting sort is three times as fast as torch.unique.
-    sides = csr_array((start != end, (start, end)), (num_vertices, num_vertices))
-    edges = (sides + sides.T).sorted_indices().tocoo()
-    return torch.from_numpy(np.stack([edges.col, edges.row], dtype=np.int64)).to(faces.device)
+    is_edge = start != end  # a face may name a vertex twice
+    one_way = csr_array((is_edge, (start, end)), shape=(num_vertices, num_vertices))
+    adjacency = (one_way + one_way.T).sorted_indices().tocoo()
+    edge_index = np.stack([adjacency.col, adjacency.row], dtype=np.int64)
+    return torch.from_numpy(edge_index).to(faces.device)
 
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Unit normals ``[..., N, 3]``, weighted by area. They are 0 for a vertex with no face."""
     check_mesh(vertices, faces)
     a, b, c = (vertices.index_select(-2, corner) for corner in faces.T)
-    area = torch.linalg.cross(b - a, c - a)
+    face_normals = torch.linalg.cross(b - a, c - a)  # as long as twice the area
+
     normals = torch.zeros_like(vertices)
     for corner in faces.T:
-        normals = normals.index_add(-2, corner, area)
+        normals = normals.index_add(-2, corner, face_normals)
     return torch.nn.functional.normalize(normals, dim=-1, eps=torch.finfo(normals.dtype).tiny)
