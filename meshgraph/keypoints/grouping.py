@@ -10,147 +10,239 @@ import numpy as np
 
 from meshgraph.ops.runtime.jit import jit
 
-MOST_PEAKS = 128
-"""Of each joint, so also the most people."""
-_SAMPLES = 9
-_PEAK, _AFFINITY = 0.01, 0.03  # low, since a weak joint counts only if a limb leads to it
-_ASKEW = 0.3  # the penalty on a field that runs across a limb, and so belongs to another
-_SURE, _NEAR = 0.8, 0.13  # a score, and a share of a person's size
-_FLAT, _MOST_GAIN = (0.0, 1.0), 1.25
+MAX_PEAKS = 128
+"""Of each joint, so also the most people. A peak's id is ``joint * MAX_PEAKS + rank``."""
+
+_MAX_JOINTS = 63  # the joints that a person has are the bits of an int64
+_MIN_JOINTS = 3  # of a person
+_SCORED_JOINTS = 6  # a face and shoulders will do
+
+# Both are low, since a weak joint counts only if a limb leads to it.
+_MIN_PEAK = 0.01
+_MIN_AFFINITY = 0.03
+
+_EPS = 1e-12
+_MAX_PEAK_GAIN = 1.25  # how much higher than its cell a peak may be
+
+# The field is read in the middle of each of nine equal pieces of a limb, the central one first.
+_SAMPLE_ORDER = (4, 2, 0, 7, 5, 3, 1, 8, 6)
+_EARLY_SAMPLES = 3  # after which a hopeless limb is given up
+_CROSSING_PENALTY = 0.3  # on a field that runs across a limb, and so belongs to another
+
+_CONFIDENT_SCORE = 0.8  # a person with this score is never taken for a double
+_DOUBLE_DISTANCE = 0.13  # in sizes of the person: two joints this near are the same
 
 
 @jit
-def _top(before: float, at: float, after: float) -> tuple[float, float]:
-    """Where the Gaussian through three values has its top, and that top over ``at``."""
-    left, right = np.log(at / max(before, 1e-12)), np.log(at / max(after, 1e-12))
-    offset = (left - right) / (2 * max(left + right, 1e-12))
-    return offset, min(np.exp(offset * (left - right) / 4), _MOST_GAIN)
+def _is_local_maximum(heatmap: np.ndarray, y: int, x: int) -> bool:
+    """Among the cell's eight neighbours. Of equal cells, the first in reading order counts."""
+    height, width = heatmap.shape
+    value = heatmap[y, x]
+    is_maximum = True
+    for row in range(max(y - 1, 0), min(y + 2, height)):
+        for column in range(max(x - 1, 0), min(x + 2, width)):
+            other = heatmap[row, column]
+            wins_tie = other == value and (row, column) >= (y, x)
+            is_maximum &= other < value or wins_tie
+    return is_maximum
 
 
 @jit
-def _peaks(heat: np.ndarray) -> np.ndarray:
-    """``[K, 3]``: x, y and height."""
-    height, width = heat.shape
-    found, count = np.empty(((height + 1) * (width + 1) // 2, 3)), 0
+def _fit_gaussian(before: float, value: float, after: float) -> tuple[float, float]:
+    """Where the Gaussian through three cells has its top, and that top's height over ``value``."""
+    left_drop = np.log(value / max(before, _EPS))
+    right_drop = np.log(value / max(after, _EPS))
+    offset = (left_drop - right_drop) / (2 * max(left_drop + right_drop, _EPS))
+    gain = np.exp(offset * (left_drop - right_drop) / 4)
+    return offset, min(gain, _MAX_PEAK_GAIN)
+
+
+@jit
+def _refine_peak(heatmap: np.ndarray, y: int, x: int) -> tuple[float, float, float]:
+    """The x, y and confidence of the peak in a cell, to a fraction of that cell."""
+    height, width = heatmap.shape
+    value = heatmap[y, x]
+    dx = dy = 0.0
+    gain_x = gain_y = 1.0
+    if 0 < x < width - 1:
+        dx, gain_x = _fit_gaussian(heatmap[y, x - 1], value, heatmap[y, x + 1])
+    if 0 < y < height - 1:
+        dy, gain_y = _fit_gaussian(heatmap[y - 1, x], value, heatmap[y + 1, x])
+    confidence = min(value * gain_x * gain_y, 1.0)
+    return x + 0.5 + dx, y + 0.5 + dy, confidence
+
+
+@jit
+def _find_peaks(heatmap: np.ndarray) -> np.ndarray:
+    """``[K, 3]``: x, y and confidence, the highest first."""
+    height, width = heatmap.shape
+    peaks = np.empty(((height + 1) * (width + 1) // 2, 3))
+    count = 0
     for y in range(height):
         for x in range(width):
-            at = heat[y, x]
-            top = at > _PEAK
-            for row in range(max(y - 1, 0), min(y + 2, height) if top else 0):
-                for column in range(max(x - 1, 0), min(x + 2, width)):
-                    other = heat[row, column]
-                    top &= other < at or (other == at and (row, column) >= (y, x))
-            if top:
-                dx, gain = _top(heat[y, x - 1], at, heat[y, x + 1]) if 0 < x < width - 1 else _FLAT
-                dy, more = _top(heat[y - 1, x], at, heat[y + 1, x]) if 0 < y < height - 1 else _FLAT
-                found[count] = (x + 0.5 + dx, y + 0.5 + dy, min(at * gain * more, 1.0))
+            if heatmap[y, x] > _MIN_PEAK and _is_local_maximum(heatmap, y, x):
+                peaks[count] = _refine_peak(heatmap, y, x)
                 count += 1
-    return found[np.argsort(-found[:count, 2])[:MOST_PEAKS]]
+
+    highest_first = np.argsort(-peaks[:count, 2])
+    return peaks[highest_first[:MAX_PEAKS]]
 
 
 @jit
 def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: float) -> float:
-    length, total = np.sqrt(dx * dx + dy * dy), 0.0
-    for sample in range(_SAMPLES):
-        along = ((4 + 7 * sample) % _SAMPLES + 0.5) / _SAMPLES  # the middle first
-        row, column = int(y + along * dy), int(x + along * dx)
-        u, v = fields[2 * limb, row, column], fields[2 * limb + 1, row, column]
+    """How well the limb's field follows the line that runs from ``x``, ``y`` by ``dx``, ``dy``."""
+    length = np.sqrt(dx * dx + dy * dy)
+    total = 0.0
+    for sample in range(len(_SAMPLE_ORDER)):
+        fraction = (_SAMPLE_ORDER[sample] + 0.5) / len(_SAMPLE_ORDER)
+        row = int(y + fraction * dy)
+        column = int(x + fraction * dx)
+        field_x = fields[2 * limb, row, column]
+        field_y = fields[2 * limb + 1, row, column]
         if length < 1:  # too short to have a direction, so any limb that has one comes first
-            return np.sqrt(u * u + v * v) / 2
-        total += (u * dx + v * dy - _ASKEW * abs(u * dy - v * dx)) / length
-        if sample == 2 and total < _AFFINITY:
+            return np.sqrt(field_x * field_x + field_y * field_y) / 2
+
+        along = field_x * dx + field_y * dy
+        across = abs(field_x * dy - field_y * dx)
+        total += (along - _CROSSING_PENALTY * across) / length
+        if sample + 1 == _EARLY_SAMPLES and total < _MIN_AFFINITY:
             return 0.0
-    return total / _SAMPLES
+    return total / len(_SAMPLE_ORDER)
 
 
 @jit
-def _group(heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray, fewest: int) -> np.ndarray:
-    joints = len(heatmaps)
-    peaks = [_peaks(heatmaps[joint]) for joint in range(joints)]
-    links, priorities = [], []
+def _find_links(
+    peaks: list[np.ndarray], fields: np.ndarray, limbs: np.ndarray
+) -> list[tuple[int, int]]:
+    """The pairs of peak ids that may be a limb, the best first."""
+    links = []
+    scores = []
     for limb in range(len(limbs)):
-        a, b = limbs[limb, 0], limbs[limb, 1]
-        starts, ends = peaks[a], peaks[b]
+        start_joint, end_joint = limbs[limb, 0], limbs[limb, 1]
+        starts, ends = peaks[start_joint], peaks[end_joint]
         for i in range(len(starts)):
             for j in range(len(ends)):
                 x, y = starts[i, 0], starts[i, 1]
                 affinity = _affinity(fields, limb, x, y, ends[j, 0] - x, ends[j, 1] - y)
-                if affinity > _AFFINITY:
-                    links.append((a * MOST_PEAKS + i, b * MOST_PEAKS + j))
-                    priorities.append(-affinity * (starts[i, 2] * ends[j, 2]) ** 0.5)
+                if affinity > _MIN_AFFINITY:
+                    links.append((start_joint * MAX_PEAKS + i, end_joint * MAX_PEAKS + j))
+                    scores.append(affinity * (starts[i, 2] * ends[j, 2]) ** 0.5)
+
+    best_first = np.argsort(-np.array(scores), kind="mergesort")  # a stable sort
+    return [links[link] for link in best_first]
+
+
+@jit
+def _join_links(links: list[tuple[int, int]], num_joints: int) -> np.ndarray:
+    """``[P, J]``: the peak id of each joint of each person, or -1."""
     # Each peak starts as a person of its own.
-    owner = np.arange(joints * MOST_PEAKS)
-    members = np.full((len(owner), joints), -1, np.int32)
-    for peak in owner:
-        members[peak, peak // MOST_PEAKS] = peak
-    kinds, sizes = 1 << (owner // MOST_PEAKS), np.ones(len(owner), np.int64)
-    for link in np.argsort(np.array(priorities), kind="mergesort"):
-        keeps, gives = owner[links[link][0]], owner[links[link][1]]
-        if not kinds[keeps] & kinds[gives]:
-            kinds[keeps], sizes[keeps], sizes[gives] = (
-                kinds[keeps] | kinds[gives],
-                sizes[keeps] + sizes[gives],
-                0,
-            )
-            for joint in range(joints):
-                if members[gives, joint] >= 0:
-                    members[keeps, joint] = members[gives, joint]
-                    owner[members[gives, joint]] = keeps
-    chosen = np.flatnonzero(sizes >= fewest)
-    people = np.zeros((len(chosen), joints, 3))
-    for person in range(len(chosen)):
-        for joint in range(joints):
-            if members[chosen[person], joint] >= 0:
-                people[person, joint] = peaks[joint][members[chosen[person], joint] % MOST_PEAKS]
+    num_peaks = num_joints * MAX_PEAKS
+    person_of_peak = np.arange(num_peaks)
+    peak_ids = np.full((num_peaks, num_joints), -1, np.int32)
+    for peak in range(num_peaks):
+        peak_ids[peak, peak // MAX_PEAKS] = peak
+    joint_bits = 1 << (person_of_peak // MAX_PEAKS)
+    joint_counts = np.ones(num_peaks, np.int64)
+
+    for start, end in links:
+        person, absorbed = person_of_peak[start], person_of_peak[end]
+        if joint_bits[person] & joint_bits[absorbed]:  # they would have a joint twice
+            continue
+
+        joint_bits[person] |= joint_bits[absorbed]
+        joint_counts[person] += joint_counts[absorbed]
+        joint_counts[absorbed] = 0
+        for joint in range(num_joints):
+            peak = peak_ids[absorbed, joint]
+            if peak >= 0:
+                peak_ids[person, joint] = peak
+                person_of_peak[peak] = person
+    return peak_ids[np.flatnonzero(joint_counts >= _MIN_JOINTS)]
+
+
+@jit
+def _find_people(heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray) -> np.ndarray:
+    num_joints = len(heatmaps)
+    peaks = [_find_peaks(heatmaps[joint]) for joint in range(num_joints)]
+    peak_ids = _join_links(_find_links(peaks, fields, limbs), num_joints)
+
+    people = np.zeros((len(peak_ids), num_joints, 3))
+    for person in range(len(people)):
+        for joint in range(num_joints):
+            peak = peak_ids[person, joint]
+            if peak >= 0:
+                people[person, joint] = peaks[joint][peak % MAX_PEAKS]
     return people
 
 
-def group_people(
-    heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray, threshold: float
-) -> np.ndarray:
-    """``[P, J, 3]``: x and y in cells, and confidence; zeros for a missing joint. Surest first.
-
-    Args:
-        heatmaps: ``[J, h, w]``, from 0 to 1, for up to 63 joints.
-        fields: ``[2 L, h, w]``.
-        limbs: ``[L, 2]``.
-        threshold: The least :func:`person_scores` of a person, who also needs three joints.
-    """
-    limbs = np.ascontiguousarray(limbs, np.int64)
+def _check_shapes(heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray) -> None:
     if heatmaps.ndim != 3 or fields.shape != (2 * len(limbs), *heatmaps.shape[1:]):
         raise ValueError(
             f"expected heatmaps [J, h, w] and fields [{2 * len(limbs)}, h, w], "
             f"got {list(heatmaps.shape)} and {list(fields.shape)}"
         )
-    if not (limbs.shape[1:] == (2,) and 0 <= limbs.min() <= limbs.max() < len(heatmaps) < 64):
-        raise ValueError(f"limbs must be pairs of the {len(heatmaps)} joints, which are 63 at most")
-    maps = [np.ascontiguousarray(x, np.float32) for x in (heatmaps.clip(0, 1), fields)]
-    people = _group(*maps, limbs, 3)
+
+    num_joints = len(heatmaps)
+    are_pairs = limbs.shape[1:] == (2,)
+    if not are_pairs or limbs.min() < 0 or limbs.max() >= num_joints or num_joints > _MAX_JOINTS:
+        raise ValueError(
+            f"limbs must be pairs of the {num_joints} joints, which are {_MAX_JOINTS} at most"
+        )
+
+
+def group_people(
+    heatmaps: np.ndarray, fields: np.ndarray, limbs: np.ndarray, threshold: float
+) -> np.ndarray:
+    """``[P, J, 3]``: x and y in cells, and confidence; zeros for a missing joint. Best score first.
+
+    Args:
+        heatmaps: ``[J, h, w]``, from 0 to 1, for up to 63 joints.
+        fields: ``[2 L, h, w]``: the x and y of each limb's direction.
+        limbs: ``[L, 2]``, the joints at which each limb starts and ends.
+        threshold: The least :func:`person_scores` of a person, who also needs three joints.
+    """
+    limbs = np.ascontiguousarray(limbs, np.int64)
+    _check_shapes(heatmaps, fields, limbs)
+    heatmaps = np.ascontiguousarray(heatmaps.clip(0, 1), np.float32)
+    fields = np.ascontiguousarray(fields, np.float32)
+
+    people = _find_people(heatmaps, fields, limbs)
     scores = person_scores(people)
-    return people[np.argsort(-scores, kind="stable")[: (scores >= threshold).sum()]]
+    best_first = np.argsort(-scores, kind="stable")
+    num_kept = (scores >= threshold).sum()
+    return people[best_first[:num_kept]]
 
 
 def person_scores(people: np.ndarray) -> np.ndarray:
-    """``[P]``: the mean of each person's six highest confidences: a face and shoulders will do."""
-    return np.sort(people[..., 2], -1)[..., -6:].mean(-1)
+    """``[P]``: the mean of each person's six highest confidences."""
+    confidence = people[..., 2]
+    return np.sort(confidence, -1)[..., -_SCORED_JOINTS:].mean(-1)
 
 
 def without_doubles(people: np.ndarray, mirrored: Sequence[int]) -> np.ndarray:
-    """Drops a doubtful person who mostly lies on an earlier one, either way round.
+    """Drops a doubtful person who mostly lies on an earlier one, as is or with sides exchanged.
 
     A network that cannot tell front from back sees both.
+
+    Args:
+        people: ``[P, J, 3]``, as :func:`group_people` gives them.
+        mirrored: Each joint's counterpart on the other side.
     """
-    doubtful = np.flatnonzero(person_scores(people) < _SURE)
+    doubtful = np.flatnonzero(person_scores(people) < _CONFIDENT_SCORE)
     if len(people) < 2 or not len(doubtful):
         return people
+
     points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
-    sizes = (np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)).max(1)
-    apart = (
-        np.linalg.norm(x[:, None] - points[doubtful], axis=-1)
-        for x in (points, points[:, mirrored])
-    )
-    near = (np.fmin(next(apart), next(apart)) < _NEAR * sizes[:, None, None]).sum(-1)
-    covered = 2 * near >= (people[doubtful, :, 2] > 0).sum(-1)
-    return np.delete(
-        people, doubtful[(covered & (np.arange(len(people))[:, None] < doubtful)).any(0)], 0
-    )
+    extents = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)  # fmax and fmin skip NaN
+    sizes = extents.max(1)
+
+    # These are [person, doubtful person, joint].
+    distance = np.linalg.norm(points[:, None] - points[doubtful], axis=-1)
+    mirrored_distance = np.linalg.norm(points[:, None, mirrored] - points[doubtful], axis=-1)
+    is_near = np.fmin(distance, mirrored_distance) < _DOUBLE_DISTANCE * sizes[:, None, None]
+
+    num_visible = (people[doubtful, :, 2] > 0).sum(-1)
+    covers_half = 2 * is_near.sum(-1) >= num_visible
+    is_earlier = np.arange(len(people))[:, None] < doubtful
+    is_double = (covers_half & is_earlier).any(0)
+    return np.delete(people, doubtful[is_double], axis=0)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-_PEAK_SIGMA = 2.0  # cells
-_PEAK_STEPS = 4
+_WINDOW_SIGMA = 2.0  # cells: the width of the Gaussian window in which mean shift looks
+_MEAN_SHIFT_STEPS = 4
 
 
 def cell_offsets(points: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
@@ -16,10 +16,16 @@ def cell_offsets(points: Tensor, height: int, width: int) -> tuple[Tensor, Tenso
     return dx.unsqueeze(-2), dy.unsqueeze(-1)
 
 
+def _log_gaussian(offset: Tensor, sigma: float) -> Tensor:
+    return -0.5 * (offset / sigma).square()
+
+
 def gaussian_maps(points: Tensor, height: int, width: int, sigma: float) -> Tensor:
     """``[..., H, W]``: a Gaussian of ``sigma`` cells on each point, which sums to 1 on the map."""
     dx, dy = cell_offsets(points, height, width)
-    return (-0.5 * (dx / sigma).square()).softmax(-1) * (-0.5 * (dy / sigma).square()).softmax(-2)
+    along_x = _log_gaussian(dx, sigma).softmax(-1)
+    along_y = _log_gaussian(dy, sigma).softmax(-2)
+    return along_x * along_y
 
 
 def find_peaks(heatmaps: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,13 +43,16 @@ def find_peaks(heatmaps: Tensor) -> tuple[Tensor, Tensor]:
     """
     height, width = heatmaps.shape[-2:]
     cell = heatmaps.flatten(-2).argmax(-1)
-    points = torch.stack([(cell % width + 0.5) / width, (cell // width + 0.5) / height], -1)
-    for _ in range(_PEAK_STEPS):
+    row, column = cell // width, cell % width
+    points = torch.stack([(column + 0.5) / width, (row + 0.5) / height], -1)
+
+    for _ in range(_MEAN_SHIFT_STEPS):
         dx, dy = cell_offsets(points, height, width)
-        near = heatmaps * (-0.5 * (dx / _PEAK_SIGMA).square()).exp()
-        near = near * (-0.5 * (dy / _PEAK_SIGMA).square()).exp()
-        mass = near.sum((-2, -1)).clamp(min=1e-12)
-        shift_x = (near.sum(-2, keepdim=True) * dx).sum((-2, -1)) / width
-        shift_y = (near.sum(-1, keepdim=True) * dy).sum((-2, -1)) / height
+        windowed = heatmaps * _log_gaussian(dx, _WINDOW_SIGMA).exp()
+        windowed = windowed * _log_gaussian(dy, _WINDOW_SIGMA).exp()
+
+        mass = windowed.sum((-2, -1)).clamp(min=1e-12)
+        shift_x = (windowed.sum(-2, keepdim=True) * dx).sum((-2, -1)) / width
+        shift_y = (windowed.sum(-1, keepdim=True) * dy).sum((-2, -1)) / height
         points = points + torch.stack([shift_x, shift_y], -1) / mass.unsqueeze(-1)
     return points, mass

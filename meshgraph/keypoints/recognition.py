@@ -8,6 +8,7 @@ import numpy as np
 from meshgraph.graphs.layouts import LAYOUTS
 from meshgraph.graphs.skeleton import Skeleton
 
+# What other projects call our joints.
 _ALIASES = {
     "root": "pelvis",
     "hip": "pelvis",
@@ -15,47 +16,87 @@ _ALIASES = {
     "left_foot": "left_ankle",
     "right_foot": "right_ankle",
 }
-# In every layout that has them, the first joint lies near the middle of the others.
-_NEIGHBOURS = [
-    ("pelvis", "left_hip", "right_hip"),
-    ("neck", "left_shoulder", "right_shoulder"),
-    ("thorax", "left_shoulder", "right_shoulder"),
-    ("spine", "pelvis", "thorax"),
-    ("head", "nose"),
-    *((f"{side}_{part}", "nose") for side in ("left", "right") for part in ("eye", "ear")),
-    *(
-        (f"{side}_{part}", f"{side}_ankle")
-        for side in ("left", "right")
-        for part in ("heel", "big_toe")
-    ),
-]
-_PLAUSIBLE, _MARGIN = 0.45, 1.6  # in radii of the pose; and how much worse another layout must be
-_SAMPLES = 300
+
+# In every layout that has them, each joint lies near the middle of its neighbours.
+_NEIGHBOURS = {
+    "pelvis": ["left_hip", "right_hip"],
+    "neck": ["left_shoulder", "right_shoulder"],
+    "thorax": ["left_shoulder", "right_shoulder"],
+    "spine": ["pelvis", "thorax"],
+    "head": ["nose"],
+    "left_eye": ["nose"],
+    "left_ear": ["nose"],
+    "right_eye": ["nose"],
+    "right_ear": ["nose"],
+    "left_heel": ["left_ankle"],
+    "left_big_toe": ["left_ankle"],
+    "right_heel": ["right_ankle"],
+    "right_big_toe": ["right_ankle"],
+}
+
+_MAX_MISFIT = 0.45  # in radii of the pose
+# A layout wins if every other one's misfit is this many times as large, plus the margin.
+_RIVAL_FACTOR = 1.6
+_RIVAL_MARGIN = 0.05
+_MAX_POSES = 300  # that are looked at
 
 
 def layout_of_names(names: Sequence[str]) -> str | None:
     """The layout that lists these joints in this order, if any does."""
-    plain = [re.sub(r"\W", "_", name.lower()) for name in names]
-    choices = (tuple(plain), tuple(_ALIASES.get(name, name) for name in plain))
-    return next((layout for layout in LAYOUTS if Skeleton.named(layout).names in choices), None)
+    normalised = tuple(re.sub(r"\W", "_", name.lower()) for name in names)
+    translated = tuple(_ALIASES.get(name, name) for name in normalised)
+    for layout in LAYOUTS:
+        if Skeleton.named(layout).names in (normalised, translated):
+            return layout
+    return None
 
 
-def implausibility(poses: np.ndarray, skeleton: Skeleton) -> float:
-    """How far apart joints are that should be together, in the worst third of checks; or NaN."""
-    points = np.ma.masked_where(np.repeat(poses[..., 2:] <= 0, 2, -1), poses[..., :2])
+def _misfit(poses: np.ndarray, skeleton: Skeleton) -> float:
+    """How far joints are from their neighbours, in radii of the pose, if read as ``skeleton``.
+
+    It is the mean over the worst third of the joints, or NaN if none can be checked.
+    """
+    missing = np.repeat(poses[..., 2:] <= 0, 2, axis=-1)
+    points = np.ma.masked_where(missing, poses[..., :2])
     radius = np.ma.sqrt(points.var(1).sum(-1))
-    scores = []
-    for names in (names for names in _NEIGHBOURS if set(names) <= set(skeleton.names)):
-        first, *others = (points[:, skeleton.index(name)] for name in names)
-        gaps = (
-            np.ma.sqrt(((first - sum(others) / len(others)) ** 2).sum(-1)) / radius
-        ).compressed()
-        scores += [float(np.median(gaps))] if len(gaps) else []
-    return float(np.mean(sorted(scores)[-(len(scores) // 3 + 1) :])) if scores else float("nan")
+
+    median_gaps = []
+    for joint, neighbours in _NEIGHBOURS.items():
+        if not {joint, *neighbours} <= set(skeleton.names):
+            continue
+        middle = sum(points[:, skeleton.index(name)] for name in neighbours) / len(neighbours)
+        offset = points[:, skeleton.index(joint)] - middle
+        gaps = np.ma.sqrt((offset**2).sum(-1)) / radius
+        known_gaps = gaps.compressed()
+        if len(known_gaps):
+            median_gaps.append(float(np.median(known_gaps)))
+
+    if not median_gaps:
+        return float("nan")
+    num_worst = len(median_gaps) // 3 + 1
+    return float(np.mean(sorted(median_gaps)[-num_worst:]))
+
+
+def _sample_complete_poses(poses: np.ndarray) -> np.ndarray:
+    """An even sample of the half of the poses that show the most joints."""
+    num_visible = (poses[..., 2] > 0).sum(1)
+    complete = poses[num_visible >= np.quantile(num_visible, 0.5)]
+    step = len(complete) // _MAX_POSES + 1
+    return complete[::step]
+
+
+def _clear_winner(misfits: dict[str, float]) -> str | None:
+    """The layout that fits well, and much better than every other one."""
+    for layout, misfit in misfits.items():
+        rivals = [misfits[other] for other in misfits if other != layout]
+        bar = _RIVAL_FACTOR * misfit + _RIVAL_MARGIN
+        if misfit < _MAX_MISFIT and all(rival > bar for rival in rivals):
+            return layout
+    return None
 
 
 def recognize_layout(poses: np.ndarray, expected: str | None = None) -> str:
-    """The layout of ``poses`` ``[D, J, 3]``.
+    """The layout of ``poses`` ``[D, J, 3]``: x, y and confidence of ``D`` detections.
 
     Args:
         expected: The layout that the file's format usually has for this many joints. It stands
@@ -64,28 +105,25 @@ def recognize_layout(poses: np.ndarray, expected: str | None = None) -> str:
     Raises:
         ValueError: If no layout fits, or the data do not decide between two.
     """
-    candidates = [name for name in LAYOUTS if len(Skeleton.named(name)) == poses.shape[1]]
+    num_joints = poses.shape[1]
+    candidates = [layout for layout in LAYOUTS if len(Skeleton.named(layout)) == num_joints]
     if not candidates:
         raise ValueError(
-            f"no known layout has {poses.shape[1]} joints; the layouts are {', '.join(LAYOUTS)}"
+            f"no known layout has {num_joints} joints; the layouts are {', '.join(LAYOUTS)}"
         )
-    seen = (poses[..., 2] > 0).sum(1)
-    whole = poses[seen >= np.quantile(seen, 0.5)]
-    scores = {
-        name: implausibility(whole[:: len(whole) // _SAMPLES + 1], Skeleton.named(name))
-        for name in candidates
-    }
-    for name, score in scores.items():
-        if score < _PLAUSIBLE and all(
-            other > _MARGIN * score + 0.05 for key, other in scores.items() if key != name
-        ):
-            return name
-    if expected in scores and not any(
-        _MARGIN * score < scores[expected] for score in scores.values()
-    ):
-        return expected
+
+    sample = _sample_complete_poses(poses)
+    misfits = {layout: _misfit(sample, Skeleton.named(layout)) for layout in candidates}
+    winner = _clear_winner(misfits)
+    if winner is not None:
+        return winner
+
+    if expected in misfits:
+        is_beaten = any(_RIVAL_FACTOR * misfit < misfits[expected] for misfit in misfits.values())
+        if not is_beaten:
+            return expected
+
     raise ValueError(
-        f"cannot tell the layout of its {poses.shape[1]} joints; "
-        f"if it is {' or '.join(candidates)}, "
+        f"cannot tell the layout of its {num_joints} joints; if it is {' or '.join(candidates)}, "
         "say so with --skeleton (skeleton= in Python)"
     )

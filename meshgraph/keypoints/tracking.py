@@ -1,32 +1,131 @@
-"""Follows people from frame to frame by their keypoints."""
+"""Follows people from frame to frame by their keypoints.
+
+A track is a person's last detection. Each frame's detections are matched with the tracks, moved on
+at their velocity, and a detection that matches none starts a new person.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-_MEMORY = 90
-_REACH, _REACH_PER_FRAME, _MOST_REACH = 0.6, 0.05, 2.0  # how far they may move, in body sizes
-_COASTING = 10  # frames for which they are taken to keep their speed
+_DEFAULT_MEMORY = 90  # frames
+_COASTING_FRAMES = 10  # for which a person who is out of sight is taken to keep their velocity
+
+# How far from where they are expected a person may turn up, in body sizes.
+_REACH = 0.6
+_REACH_PER_FRAME = 0.05
+_MAX_REACH = 2.0
+
+# Detectors split people at times, so tracks seen just now and for long have the better claim.
+_COST_PER_UNSEEN_FRAME = 0.02
+_NEW_TRACK_COST = 0.2
+_OUT_OF_REACH_COST = 2.0
+
+# The shares of the old velocity and of the latest move in the new velocity.
+_OLD_VELOCITY_SHARE = 0.7
+_NEW_VELOCITY_SHARE = 0.3
+
+_MIN_SIZE = 1e-9
+_EPS = 1e-12
 
 
-def _boxes(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centre ``[D, 2]`` and diagonal ``[D]`` of the box around each pose's visible joints."""
-    seen = poses[..., 2:] > 0
-    low = np.where(seen, poses[..., :2], np.inf).min(1)
-    high = np.where(seen, poses[..., :2], -np.inf).max(1)
-    return (low + high) / 2, np.maximum(np.linalg.norm(high - low, axis=-1), 1e-9)
+class _Boxes(NamedTuple):
+    centres: np.ndarray  # [D, 2]
+    sizes: np.ndarray  # [D]: their diagonals
 
 
-def _moves(old: np.ndarray, new: np.ndarray, apart: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair of poses, the mean shift and distance of the joints that they share.
+def _bounding_boxes(poses: np.ndarray) -> _Boxes:
+    """The box around each pose's visible joints."""
+    visible = poses[..., 2:] > 0
+    low = np.where(visible, poses[..., :2], np.inf).min(1)
+    high = np.where(visible, poses[..., :2], -np.inf).max(1)
+    diagonal = np.linalg.norm(high - low, axis=-1)
+    return _Boxes(centres=(low + high) / 2, sizes=np.maximum(diagonal, _MIN_SIZE))
 
-    Poses that share none are ``apart``.
+
+def _compare_poses(
+    old: np.ndarray, new: np.ndarray, centre_shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of poses, the mean shift ``[A, B, 2]`` and distance ``[A, B]`` of their joints.
+
+    Args:
+        old: ``[A, J, 3]``.
+        new: ``[B, J, 3]``. Only joints that are visible in both poses count.
+        centre_shift: ``[A, B, 2]``, the shift for a pair that has no such joint.
     """
-    both = (old[:, None, :, 2:] > 0) & (new[None, :, :, 2:] > 0)
-    shifts = np.where(
-        both.any(2, keepdims=True), new[None, ..., :2] - old[:, None, ..., :2], apart[:, :, None]
-    )
-    share = (both + 1e-12) / (both + 1e-12).sum(2, keepdims=True)
-    return (shifts * share).sum(2), (np.linalg.norm(shifts, axis=-1) * share[..., 0]).sum(2)
+    shared = (old[:, None, :, 2:] > 0) & (new[None, :, :, 2:] > 0)
+    joint_shifts = new[None, ..., :2] - old[:, None, ..., :2]
+    shifts = np.where(shared.any(2, keepdims=True), joint_shifts, centre_shift[:, :, None])
+
+    weights = shared + _EPS
+    weights = weights / weights.sum(2, keepdims=True)
+    mean_shift = (shifts * weights).sum(2)
+    mean_distance = (np.linalg.norm(shifts, axis=-1) * weights[..., 0]).sum(2)
+    return mean_shift, mean_distance
+
+
+def _match(distance: np.ndarray, gap: np.ndarray, age: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (tracks) and columns (detections) of the cheapest matching.
+
+    Args:
+        distance: ``[A, B]``, in body sizes.
+        gap: ``[A, 1]``, the frames since each track was seen.
+        age: ``[A, 1]``, how often it has been seen.
+    """
+    in_reach = distance < np.minimum(_REACH + _REACH_PER_FRAME * gap, _MAX_REACH)
+    unseen_cost = _COST_PER_UNSEEN_FRAME * np.minimum(gap, _COASTING_FRAMES)
+    cost = np.sqrt(distance + unseen_cost + _NEW_TRACK_COST / age)
+
+    rows, columns = linear_sum_assignment(np.where(in_reach, cost, _OUT_OF_REACH_COST))
+    matched = in_reach[rows, columns]
+    return rows[matched], columns[matched]
+
+
+def _first_detections(
+    poses: np.ndarray, boxes: _Boxes, frames: np.ndarray, memory: int
+) -> np.ndarray:
+    """``[D]``: for each detection, the first detection of the same person."""
+    centres, sizes = boxes
+    first = np.arange(len(poses))
+    ages = np.ones(len(poses))
+    velocities = np.zeros((len(poses), 2))
+    tracks = np.zeros(0, int)
+
+    frame_starts = np.flatnonzero(np.diff(frames)) + 1
+    for detections in np.split(np.arange(len(poses)), frame_starts):
+        frame = frames[detections[0]]
+        tracks = tracks[frame - frames[tracks] <= memory]
+        gap = (frame - frames[tracks])[:, None]
+
+        # Where each tracked person is expected now.
+        drift = velocities[tracks] * np.minimum(gap, _COASTING_FRAMES)
+        expected = poses[tracks]
+        expected[..., :2] += drift[:, None]
+        centre_shift = centres[detections] - (centres[tracks] + drift)[:, None]
+
+        shift, distance = _compare_poses(expected, poses[detections], centre_shift)
+        larger_size = np.maximum.outer(sizes[tracks], sizes[detections])
+        rows, columns = _match(distance / larger_size, gap, ages[tracks, None])
+
+        # A matched detection takes over its track.
+        old, new = tracks[rows], detections[columns]
+        first[new] = first[old]
+        ages[new] = ages[old] + 1
+        move = drift[rows] + shift[rows, columns]
+        velocities[new] = _OLD_VELOCITY_SHARE * velocities[old]
+        velocities[new] += _NEW_VELOCITY_SHARE * move / gap[rows]
+        tracks = np.concatenate([np.delete(tracks, rows), detections])
+    return first
+
+
+def _number_by_prominence(poses: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Renumbers the people that ``labels`` ``[D]`` names, from 0 for the most prominent."""
+    _, people = np.unique(labels, return_inverse=True)
+    visible_share = (poses[..., 2] > 0).mean(1)
+    prominence = np.bincount(people, weights=sizes**2 * visible_share)
+    rank = np.argsort(-prominence, kind="stable").argsort()
+    return rank[people]
 
 
 def track_people(poses: np.ndarray, frames: np.ndarray, memory: int | None = None) -> np.ndarray:
@@ -38,29 +137,10 @@ def track_people(poses: np.ndarray, frames: np.ndarray, memory: int | None = Non
         memory: The frames for which a person who is out of sight is waited for. By default it is
             90, and a clip that never shows two people at once is taken to show one throughout.
     """
-    if memory is None and np.diff(frames).all():
+    never_two_at_once = np.diff(frames).all()
+    if memory is None and never_two_at_once:
         return np.zeros(len(poses), int)
-    (centres, sizes), speeds = _boxes(poses), np.zeros((len(poses), 2))
-    people, ages = np.arange(len(poses)), np.ones(len(poses))  # named by their first detection
-    latest = np.zeros(0, int)  # the last detection of each person who is waited for
-    for now in np.split(np.arange(len(poses)), np.flatnonzero(np.diff(frames)) + 1):
-        latest = latest[frames[now[0]] - frames[latest] <= (memory or _MEMORY)]
-        gap = (frames[now[0]] - frames[latest])[:, None]
-        drift, expected = speeds[latest] * np.minimum(gap, _COASTING), poses[latest]
-        expected[..., :2] += drift[:, None]
-        shift, distance = _moves(
-            expected, poses[now], centres[now] - (centres[latest] + drift)[:, None]
-        )
-        cost = distance / np.maximum.outer(sizes[latest], sizes[now])
-        allowed = cost < np.minimum(_REACH + _REACH_PER_FRAME * gap, _MOST_REACH)
-        # Those seen just now and for long have the better claim: detectors split people at times.
-        cost = cost + 0.02 * np.minimum(gap, _COASTING) + 0.2 / ages[latest, None]
-        rows, columns = linear_sum_assignment(np.where(allowed, np.sqrt(cost), 2.0))
-        rows, columns = rows[allowed[rows, columns]], columns[allowed[rows, columns]]
-        old, new = latest[rows], now[columns]
-        people[new], ages[new] = people[old], ages[old] + 1
-        speeds[new] = 0.7 * speeds[old] + 0.3 * (drift[rows] + shift[rows, columns]) / gap[rows]
-        latest = np.concatenate([np.delete(latest, rows), now])
-    people = np.unique(people, return_inverse=True)[1]
-    prominence = np.bincount(people, sizes**2 * (poses[..., 2] > 0).mean(1))
-    return np.argsort(-prominence, kind="stable").argsort()[people]
+
+    boxes = _bounding_boxes(poses)
+    labels = _first_detections(poses, boxes, frames, memory or _DEFAULT_MEMORY)
+    return _number_by_prominence(poses, boxes.sizes, labels)
