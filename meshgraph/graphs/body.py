@@ -22,6 +22,7 @@ from meshgraph.graphs.transforms import mesh_graph
 
 
 def _moved(item: Any, device: torch.device | str | None, dtype: torch.dtype | None) -> Any:
+    """``item`` with all its tensors on ``device``, and its floats as ``dtype``."""
     if isinstance(item, Tensor):
         return item.to(device, dtype if item.is_floating_point() else None)
     if isinstance(item, VertexMap):
@@ -29,9 +30,8 @@ def _moved(item: Any, device: torch.device | str | None, dtype: torch.dtype | No
     if isinstance(item, dict):
         return {key: _moved(value, device, dtype) for key, value in item.items()}
     if is_dataclass(item) and not isinstance(item, Skeleton | type):
-        return replace(
-            item, **{f.name: _moved(getattr(item, f.name), device, dtype) for f in fields(item)}
-        )
+        values = {field.name: getattr(item, field.name) for field in fields(item)}
+        return replace(item, **_moved(values, device, dtype))
     return item
 
 
@@ -73,7 +73,8 @@ class Body:
     def default(cls) -> "Body":
         """The bundled CC0 body: 13,718 vertices, DeFormer's 14 joints and a rig of 31 bones."""
         vertices, faces, rig = load_bundled()
-        return cls(vertices, faces, rig.skeleton, rig.regressor, rig).with_joints("lsp14")
+        body = cls(vertices, faces, rig.skeleton, rig.regressor, rig)
+        return body.with_joints("lsp14")
 
     @classmethod
     def from_smpl(cls, path: str | os.PathLike[str]) -> "Body":
@@ -89,9 +90,8 @@ class Body:
         skeleton = Skeleton.named(skeleton)
         if regressor is None:
             regressor = joint_regressor(self.rig, skeleton)
-        return replace(
-            self, skeleton=skeleton, regressor=torch.as_tensor(regressor).to(self.vertices)
-        )
+        regressor = torch.as_tensor(regressor).to(self.vertices)
+        return replace(self, skeleton=skeleton, regressor=regressor)
 
     def to(
         self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
@@ -107,8 +107,10 @@ class Body:
     @property
     def skinning(self) -> Tensor:
         """``[N, J]``: the rig's skinning weights, gathered onto the joints. Rows sum to 1."""
-        owns = bones_of_joints(self.rig, self.skeleton, self.joints)[0].to(self.vertices.dtype)
-        return self.rig.skinning @ (owns / owns.sum(1, keepdim=True))
+        masks = bones_of_joints(self.rig, self.skeleton, self.joints)
+        owned = masks.owned.to(self.vertices.dtype)
+        shares = owned / owned.sum(1, keepdim=True)
+        return self.rig.skinning @ shares
 
     def pose(
         self, rotations: Rotations, shape: Tensor | None = None, translation: Tensor | None = None
@@ -141,9 +143,16 @@ class Body:
             level = decimate(self.vertices, self.faces, num_vertices)
         else:
             level = load_level(sampling, self.vertices, num_vertices)
-        regressor, rig = level.up.pull_back(self.regressor), self.rig.resample(level)
-        vertices = level.down(self.vertices)
-        return Body(vertices, level.faces, self.skeleton, regressor, rig, level.down, level.up)
+
+        return Body(
+            vertices=level.down(self.vertices),
+            faces=level.faces,
+            skeleton=self.skeleton,
+            regressor=level.up.pull_back(self.regressor),
+            rig=self.rig.resample(level),
+            down=level.down,
+            up=level.up,
+        )
 
     def mesh(self) -> Data:
         """The surface as a graph: ``pos`` ``[N, 3]``, ``face`` ``[3, F]`` and ``edge_index``."""
@@ -158,21 +167,26 @@ class Body:
         Returns:
             ``edge_index``, sorted by target; ``pos`` ``[J + N, 3]``; and the mask ``is_joint``.
         """
-        joints, device = self.joints, self.vertices.device
-        count, total = len(joints), len(joints) + len(self.vertices)
-        reaches = bones_of_joints(self.rig, self.skeleton, joints)[1].to(joints.dtype)
-        rows = torch.cat([joints.new_ones(count, count), self.regressor], dim=1)
-        columns = torch.cat([joints.new_zeros(count, count), self.rig.skinning.abs() @ reaches])
-        parts = [
-            rows.nonzero().T.flip(0),
-            columns.nonzero().T.flip(0),
-            mesh_edges(self.faces, len(self.vertices)) + count,
-            torch.arange(count, total, device=device).expand(2, -1),
-        ]
+        joints = self.joints
+        num_joints = len(joints)
+        num_nodes = num_joints + len(self.vertices)
+        nodes = torch.arange(num_nodes, device=self.vertices.device)
+
+        # The joints' rows of S, then their columns. A row is a target, and a column a source.
+        reached = bones_of_joints(self.rig, self.skeleton, joints).reached.to(joints.dtype)
+        moved_by = self.rig.skinning.abs() @ reached
+        joint_rows = torch.cat([joints.new_ones(num_joints, num_joints), self.regressor], dim=1)
+        joint_columns = torch.cat([joints.new_zeros(num_joints, num_joints), moved_by])
+
+        to_joints = joint_rows.nonzero().T.flip(0)
+        from_joints = joint_columns.nonzero().T.flip(0)
+        along_mesh = mesh_edges(self.faces, len(self.vertices)) + num_joints
+        self_loops = nodes[num_joints:].expand(2, -1)
+        edge_index = torch.cat([to_joints, from_joints, along_mesh, self_loops], dim=1)
         return Data(
-            edge_index=coalesce(torch.cat(parts, dim=1), num_nodes=total, sort_by_row=False),
+            edge_index=coalesce(edge_index, num_nodes=num_nodes, sort_by_row=False),
             pos=torch.cat([joints, self.vertices]),
-            is_joint=torch.arange(total, device=device) < count,
+            is_joint=nodes < num_joints,
         )
 
     def __repr__(self) -> str:

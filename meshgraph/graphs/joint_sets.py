@@ -1,5 +1,7 @@
 """Ties another set of joints to a rig: where they are, and which vertices are theirs."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,44 +11,68 @@ from meshgraph.graphs.skeleton import Skeleton
 
 
 def joint_regressor(rig: Rig, skeleton: Skeleton) -> Tensor:
-    """``[J, N]``: the rig's keypoints if they cover ``skeleton``, else its joints come first."""
-    rows = dict(zip(rig.skeleton.names, rig.regressor, strict=True))
-    covered = rig.keypoints.keys() >= set(skeleton.names)
-    rows = rig.keypoints if covered else rig.keypoints | rows
-    known = Skeleton(list(rows), range(-1, len(rows) - 1))
-    regressor = known.convert(torch.stack(list(rows.values())), skeleton)
-    if absent := [
-        name for name, row in zip(skeleton.names, regressor, strict=True) if row[0].isnan()
-    ]:
+    """``[J, N]``, which gives the joints of ``skeleton`` from vertices.
+
+    If the rig's keypoints include all those joints, they alone are used. Otherwise the rig's joints
+    are preferred, and keypoints fill in.
+    """
+    rows = rig.keypoints
+    if not set(skeleton.names) <= rows.keys():
+        rows = rig.keypoints | dict(zip(rig.skeleton.names, rig.regressor, strict=True))
+
+    # Conversion goes by name alone, so any tree will do: here a chain.
+    available = Skeleton(list(rows), parents=range(-1, len(rows) - 1))
+    regressor = available.convert(torch.stack(list(rows.values())), skeleton)
+
+    absent = [name for name, row in zip(skeleton.names, regressor, strict=True) if row[0].isnan()]
+    if absent:
         raise ValueError(f"this body has no regressor for {', '.join(absent)}; pass one")
     return regressor
 
 
-def bones_of_joints(rig: Rig, skeleton: Skeleton, joints: Tensor) -> tuple[Tensor, Tensor]:
-    """Two masks ``[R, J]``: the bones that each joint owns, and those that it reaches.
+class BoneMasks(NamedTuple):
+    """Masks ``[R, J]`` over a rig's bones and another skeleton's joints.
 
-    A joint stands for the rig's joint of its name, or else the nearest. It reaches that bone and
-    its parent bone. A bone that no joint reaches counts as part of its nearest ancestor that one
-    does. A joint owns what it reaches, except the bones that other joints stand for.
+    A joint stands for the rig's bone of its name, or else the nearest. A bone that no joint reaches
+    counts as part of its nearest ancestor that one does.
     """
-    names, parents = rig.skeleton.names, rig.skeleton.parents
-    nearest = torch.cdist(joints, rig.joints).argmin(1).tolist()
-    anchors = [
-        names.index(n) if n in names else i for n, i in zip(skeleton.names, nearest, strict=True)
-    ]
-    owns = torch.zeros(len(names), len(skeleton), dtype=torch.bool)
-    reaches = torch.zeros_like(owns)
-    for joint, bone in enumerate(anchors):
-        owns[bone, joint] = reaches[bone, joint] = True
+
+    reached: Tensor
+    """The bone that the joint stands for, and that bone's parent."""
+    owned: Tensor
+    """What the joint reaches, except the bones that other joints stand for."""
+
+
+def _matching_bones(rig: Rig, skeleton: Skeleton, joints: Tensor) -> list[int]:
+    """The bone that each joint stands for."""
+    bones = torch.cdist(joints, rig.joints).argmin(1).tolist()
+    for joint, name in enumerate(skeleton.names):
+        if name in rig.skeleton.names:
+            bones[joint] = rig.skeleton.index(name)
+    return bones
+
+
+def bones_of_joints(rig: Rig, skeleton: Skeleton, joints: Tensor) -> BoneMasks:
+    """The bones that go with each joint of ``skeleton``, at rest at ``joints`` ``[J, 3]``."""
+    parents = rig.skeleton.parents
+    stands_for = torch.zeros(len(parents), len(skeleton), dtype=torch.bool)
+    reached = torch.zeros_like(stands_for)
+    for joint, bone in enumerate(_matching_bones(rig, skeleton, joints)):
+        stands_for[bone, joint] = True
+        reached[bone, joint] = True
         if parents[bone] >= 0:
-            reaches[parents[bone], joint] = True
-    owns = torch.where(owns.any(1, keepdim=True), owns, reaches)
-    root, *order = parents_first(parents)
-    if not owns[root].any():  # the trunk goes to the closest joints below it: the hips
-        top = next(bone for bone in order if owns[bone].any())
-        siblings = [bone for bone in order if parents[bone] == parents[top]]
-        owns[root] = reaches[root] = owns[siblings].any(0)
-    for bone in order:
-        if not owns[bone].any():
-            owns[bone], reaches[bone] = owns[parents[bone]], reaches[parents[bone]]
-    return owns.to(joints.device), reaches.to(joints.device)
+            reached[parents[bone], joint] = True
+    owned = torch.where(stands_for.any(1, keepdim=True), stands_for, reached)
+
+    # A root that no joint reaches goes to the closest joints below it: the hips.
+    root, *descendants = parents_first(parents)
+    if not owned[root].any():
+        closest = next(bone for bone in descendants if owned[bone].any())
+        siblings = [bone for bone in descendants if parents[bone] == parents[closest]]
+        owned[root] = reached[root] = owned[siblings].any(0)
+
+    for bone in descendants:
+        if not owned[bone].any():
+            owned[bone] = owned[parents[bone]]
+            reached[bone] = reached[parents[bone]]
+    return BoneMasks(reached=reached.to(joints.device), owned=owned.to(joints.device))

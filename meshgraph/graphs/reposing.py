@@ -1,8 +1,8 @@
-"""Poses a body so that its joints land on given places, whatever rig those came from.
+"""Poses a body so that its joints land on given positions, whatever rig those came from.
 
-The places are those of ``h36m17``. Each of 15 parts gets a linear map: the trunk and head turn, and
-limbs turn and stretch. A limb's twist follows the plane in which it bends, and hands and feet go
-with the limb.
+The joints are those of ``h36m17``, here called landmarks. Each of 15 parts gets a linear map: the
+trunk and head turn, and limbs turn and stretch. A limb's twist follows the plane in which it bends,
+and hands and feet go with the limb.
 """
 
 import torch
@@ -19,118 +19,196 @@ LANDMARKS = Skeleton.named("h36m17")
 HEAD_ABOVE_JOINT = 0.06
 """Metres: a rig's head joint is at the base of the skull, and Human3.6M's higher."""
 
+# A part is named for the landmark about which it turns. After the trunk's three come those of the
+# left leg, left arm, right leg and right arm: each limb's upper bone, lower bone, and foot or hand.
 _PARTS = ("pelvis", "thorax", "head", *LIMB_JOINTS)
-_ANCHORS = [LANDMARKS.index(name) for name in _PARTS]
-_SHARES: dict[str, dict[str, float]] = {
-    **{name: {name: 1.0} for name in ("pelvis", "head", *LIMB_JOINTS)},
+_PELVIS, _THORAX, _HEAD = range(3)
+_PART_LANDMARKS = [LANDMARKS.index(name) for name in _PARTS]
+_LIMB_LANDMARKS = [LANDMARKS.index(name) for name in LIMB_JOINTS]
+_LIMB_PARENTS = [_PELVIS, _THORAX, _PELVIS, _THORAX]
+_BEND_DIRECTIONS = [[0, 0, -1], [0, 0, 1], [0, 0, -1], [0, 0, 1]]  # shins back, forearms forwards
+
+_REQUIRED_BONES = ("pelvis", "head", *LIMB_JOINTS)
+_PARTS_OF_BONE: dict[str, dict[str, float]] = {
+    **{name: {name: 1.0} for name in _REQUIRED_BONES},
     "spine1": {"pelvis": 0.7, "thorax": 0.3},
     "spine2": {"pelvis": 0.3, "thorax": 0.7},
     "spine3": {"thorax": 1.0},
     "neck": {"thorax": 0.5, "head": 0.5},
 }
-_CARRIERS = [0, 1, 0, 1]  # of the left leg, left arm, right leg and right arm
-_STRAIGHT = 0.3  # the sine of the bend below which a limb's twist is mostly the trunk's
+
+_STRAIGHT_SINE = 0.3  # of the bend below which a limb's twist is mostly the trunk's
+_TRUNK_WEIGHT = 3  # how often the trunk's length counts in a body's size
+_WAIST_WIDTH = 0.08  # metres: the band of vertices that give the spine
+_HEAD_BONUS = 10  # metres: more than any other vertex can be in front of the head
+
+
+def _parts_of_bone(bones: Skeleton, bone: int) -> dict[str, float]:
+    """A bone's share in each part. One that is not listed goes with its nearest listed ancestor."""
+    while bone >= 0:
+        if bones.names[bone] in _PARTS_OF_BONE:
+            return _PARTS_OF_BONE[bones.names[bone]]
+        bone = bones.parents[bone]
+    return _PARTS_OF_BONE["pelvis"]
 
 
 def part_weights(body: Body) -> Tensor:
-    """``[N, 15]``: skinning weights on the parts. Other bones go with their nearest ancestor."""
+    """``[N, 15]``: the rig's skinning weights, gathered onto the parts."""
     bones = body.rig.skeleton
-    if absent := [name for name in ("pelvis", "head", *LIMB_JOINTS) if name not in bones.names]:
+    absent = [name for name in _REQUIRED_BONES if name not in bones.names]
+    if absent:
         raise ValueError(f"the body's rig has no joint named {', '.join(absent)}")
+
     shares = body.vertices.new_zeros(len(bones), len(_PARTS))
     for bone in range(len(bones)):
-        named = bone
-        while named >= 0 and bones.names[named] not in _SHARES:
-            named = bones.parents[named]
-        for part, share in _SHARES[bones.names[named] if named >= 0 else "pelvis"].items():
+        for part, share in _parts_of_bone(bones, bone).items():
             shares[bone, _PARTS.index(part)] = share
     return body.rig.skinning @ shares
 
 
-def _blend_of(vertices: Tensor, point: Tensor, weights: Tensor) -> Tensor:
-    """``[N]``: the smallest blend of the weighted vertices that gives ``point``."""
-    rows = torch.nn.functional.pad(vertices - point, (0, 1), value=1).double()
-    return (weights[:, None] * rows @ torch.linalg.pinv(rows.T @ (weights[:, None] * rows)))[
-        :, 3
-    ].to(vertices)
+def _fit_regressor(vertices: Tensor, point: Tensor, preference: Tensor) -> Tensor:
+    """``[N]``: weights that sum to 1 and blend ``vertices`` into ``point``.
+
+    Of all such weights, these have the least sum of squares, each divided by its ``preference``.
+    """
+    # They must take these rows to (0, 0, 0, 1), which picks the last column of the pseudo-inverse.
+    homogeneous = torch.nn.functional.pad(vertices - point, (0, 1), value=1).double()
+    weighted = preference[:, None] * homogeneous
+    pseudo_inverse = weighted @ torch.linalg.pinv(homogeneous.T @ weighted)
+    return pseudo_inverse[:, -1].to(vertices)
+
+
+def _nose_position(body: Body, head_weights: Tensor) -> Tensor:
+    """The rig's keypoint, or else the head's foremost vertex, moved onto the middle plane."""
+    if "nose" in body.rig.keypoints:
+        return body.rig.keypoints["nose"] @ body.vertices
+    foremost = (body.vertices[:, 2] + _HEAD_BONUS * head_weights).argmax()
+    return body.vertices[foremost] * body.vertices.new_tensor([0, 1, 1])
 
 
 def landmark_regressor(body: Body) -> Tensor:
     """``[17, N]``, which gives the joints of ``h36m17`` as the lifter understands them."""
-    parts, vertices = part_weights(body), body.vertices
+    vertices = body.vertices
+    parts = part_weights(body)
     rows = dict(zip(body.rig.skeleton.names, body.rig.regressor, strict=True))
-    skull = rows["head"] @ vertices + vertices.new_tensor([0, HEAD_ABOVE_JOINT, 0])
-    tip = vertices[(vertices[:, 2] + 10 * parts[:, 2]).argmax()] * vertices.new_tensor([0, 1, 1])
-    nose = body.rig.keypoints["nose"] @ vertices if "nose" in body.rig.keypoints else tip
-    for name, joint in (("pelvis", "hip"), ("thorax", "shoulder")):
-        rows[name] = (rows[f"left_{joint}"] + rows[f"right_{joint}"]) / 2
+    rows["pelvis"] = (rows["left_hip"] + rows["right_hip"]) / 2
+    rows["thorax"] = (rows["left_shoulder"] + rows["right_shoulder"]) / 2
+
     waist = (rows["pelvis"] + rows["thorax"]) @ vertices / 2
-    near = (-((vertices[:, 1] - waist[1]) / 0.08).square()).exp() * parts[:, :2].sum(1)
-    rows["spine"] = _blend_of(vertices, waist, near)
-    rows["head"], rows["nose"] = (
-        _blend_of(vertices, point, parts[:, 2] ** 4) for point in (skull, nose)
-    )
+    above_waist = vertices[:, 1] - waist[1]
+    near_waist = (-(above_waist / _WAIST_WIDTH).square()).exp()
+    on_trunk = parts[:, _PELVIS] + parts[:, _THORAX]
+    rows["spine"] = _fit_regressor(vertices, waist, preference=near_waist * on_trunk)
+
+    head = rows["head"] @ vertices + vertices.new_tensor([0, HEAD_ABOVE_JOINT, 0])
+    nose = _nose_position(body, parts[:, _HEAD])
+    on_skull = parts[:, _HEAD] ** 4  # the power leaves out what partly moves with the neck
+    rows["head"] = _fit_regressor(vertices, head, preference=on_skull)
+    rows["nose"] = _fit_regressor(vertices, nose, preference=on_skull)
     return torch.stack([rows[name] for name in LANDMARKS.names])
 
 
 def _trunk_frames(joints: Tensor) -> Tensor:
-    at = dict(zip(LANDMARKS.names, joints.unbind(-2), strict=True))
+    """``[..., 3, 3, 3]``: a frame each for the pelvis, the thorax and the head."""
+    position = dict(zip(LANDMARKS.names, joints.unbind(-2), strict=True))
     exact = [
-        at["left_hip"] - at["right_hip"],
-        at["left_shoulder"] - at["right_shoulder"],
-        at["nose"] - at["head"],
+        position["left_hip"] - position["right_hip"],
+        position["left_shoulder"] - position["right_shoulder"],
+        position["nose"] - position["head"],
     ]
-    hints = [at["spine"] - at["pelvis"], at["thorax"] - at["spine"], at["head"] - at["thorax"]]
-    return frame(torch.stack(exact, -2), torch.stack(hints, -2))
+    upwards = [
+        position["spine"] - position["pelvis"],
+        position["thorax"] - position["spine"],
+        position["head"] - position["thorax"],
+    ]
+    return frame(torch.stack(exact, -2), torch.stack(upwards, -2))
 
 
 def _limb_bones(joints: Tensor) -> Tensor:
-    """``[..., 4, 2, 3]``."""
-    return joints[..., _ANCHORS[3:], :].unflatten(-2, (4, 3)).diff(dim=-2)
+    """``[..., 4, 2, 3]``: the upper and the lower bone of each limb, as vectors."""
+    return joints[..., _LIMB_LANDMARKS, :].unflatten(-2, (4, 3)).diff(dim=-2)
 
 
-def _length(joints: Tensor) -> Tensor:
-    trunk = (joints[..., _ANCHORS[0], :] - joints[..., _ANCHORS[1], :]).norm(dim=-1)
-    return _limb_bones(joints).norm(dim=-1).sum((-2, -1)) + 3 * trunk
+def _body_size(joints: Tensor) -> Tensor:
+    """``[...]``: a sum of bone lengths, which the pose does not change."""
+    pelvis = joints[..., _PART_LANDMARKS[_PELVIS], :]
+    thorax = joints[..., _PART_LANDMARKS[_THORAX], :]
+    trunk_length = (pelvis - thorax).norm(dim=-1)
+    limb_length = _limb_bones(joints).norm(dim=-1).sum((-2, -1))
+    return limb_length + _TRUNK_WEIGHT * trunk_length
+
+
+def _rest_hinges(rest_bones: Tensor) -> Tensor:
+    """``[..., 4, 3]``: the axes of the knees and elbows, even of limbs that are straight."""
+    upper = rest_bones[..., 0, :]
+    bend_directions = upper.new_tensor(_BEND_DIRECTIONS).expand_as(upper)
+    return normalize(torch.linalg.cross(upper, bend_directions), dim=-1)
+
+
+def _posed_hinges(
+    rest_bones: Tensor, rest_hinges: Tensor, bones: Tensor, parents: Tensor
+) -> Tensor:
+    """``[..., 4, 3]``: the normal of each limb's bend, or if it is straight, the untwisted hinge.
+
+    Args:
+        parents: ``[..., 4, 3, 3]``, the rotation of the part on which each limb hangs.
+    """
+    carried_upper = rotate(parents, rest_bones[..., 0, :])
+    without_twist = swing(carried_upper, bones[..., 0, :]) @ parents
+
+    upper, lower = normalize(bones, dim=-1).unbind(-2)
+    normal = torch.linalg.cross(upper, lower)  # as long as the sine of the bend
+    from_bend = normal * normal.norm(dim=-1, keepdim=True)
+    return from_bend + _STRAIGHT_SINE**2 * rotate(without_twist, rest_hinges)
 
 
 def _part_maps(rest: Tensor, joints: Tensor) -> Tensor:
     """``[..., 15, 3, 3]``, which take the parts from ``rest`` to ``joints``."""
-    trunk = _trunk_frames(joints) @ _trunk_frames(rest).mT
-    old, new, carriers = _limb_bones(rest), _limb_bones(joints), trunk[..., _CARRIERS, :, :]
-    # Knees bend backwards and elbows forwards, even on a body whose limbs are straight at rest.
-    towards = rest.new_tensor([[0, 0, -1], [0, 0, 1]] * 2)
-    hinge = normalize(torch.linalg.cross(old[..., 0, :], towards.expand_as(old[..., 0, :])), dim=-1)
-    carried = swing(rotate(carriers, old[..., 0, :]), new[..., 0, :]) @ carriers
-    bent = torch.linalg.cross(*normalize(new, dim=-1).unbind(-2))
-    axis = bent * bent.norm(dim=-1, keepdim=True) + _STRAIGHT**2 * rotate(carried, hinge)
-    before, after = frame(old, hinge.unsqueeze(-2)), frame(new, axis.unsqueeze(-2))
-    size = (_length(joints) / _length(rest))[..., None, None, None]
-    stretch = (new.norm(dim=-1) / old.norm(dim=-1)).unsqueeze(-1)
-    scales = torch.cat([stretch, size.expand(*stretch.shape[:-1], 2)], -1).unsqueeze(-2)
-    ends = (after[..., 1, :, :] @ before[..., 1, :, :].mT * size).unsqueeze(-3)
-    limbs = torch.cat([after * scales @ before.mT, ends], -3).flatten(-4, -3)
-    return torch.cat([trunk * size, limbs], -3)
+    trunk_rotations = _trunk_frames(joints) @ _trunk_frames(rest).mT
+    rest_bones = _limb_bones(rest)
+    bones = _limb_bones(joints)
+    parents = trunk_rotations[..., _LIMB_PARENTS, :, :]
+
+    # [..., 4, 2, 3, 3]: a bone's frame has x along the bone, and y along its limb's hinge.
+    rest_hinges = _rest_hinges(rest_bones)
+    hinges = _posed_hinges(rest_bones, rest_hinges, bones, parents)
+    rest_frames = frame(rest_bones, rest_hinges.unsqueeze(-2))
+    frames = frame(bones, hinges.unsqueeze(-2))
+
+    # Along its length a bone stretches to fit. All else is scaled with the whole body.
+    scale = (_body_size(joints) / _body_size(rest))[..., None, None, None]
+    stretch = (bones.norm(dim=-1) / rest_bones.norm(dim=-1)).unsqueeze(-1)
+    thickness = scale.expand(*stretch.shape[:-1], 2)
+    axis_scales = torch.cat([stretch, thickness], -1).unsqueeze(-2)
+
+    # A foot or a hand turns with the lower bone.
+    end_maps = frames[..., 1, :, :] @ rest_frames[..., 1, :, :].mT * scale
+    bone_maps = (frames * axis_scales) @ rest_frames.mT
+    limb_maps = torch.cat([bone_maps, end_maps.unsqueeze(-3)], -3).flatten(-4, -3)
+    return torch.cat([trunk_rotations * scale, limb_maps], -3)
 
 
 def repose(vertices: Tensor, weights: Tensor, rest: Tensor, joints: Tensor) -> Tensor:
     """Moves ``vertices`` ``[..., N, 3]`` from the joints ``rest`` to ``joints``, in their units.
 
     Args:
-        weights: From :func:`part_weights`.
-        rest: :func:`landmark_regressor` of the vertices, which face +Z.
+        weights: ``[N, 15]``, from :func:`part_weights`.
+        rest: ``[..., 17, 3]``: :func:`landmark_regressor` of the vertices, which face +Z.
+        joints: ``[..., 17, 3]``.
     """
     maps = _part_maps(rest, joints)
-    return linear_blend_skinning(
-        vertices, weights, rest[..., _ANCHORS, :], maps, joints[..., _ANCHORS, :]
-    )
+    rest_pivots = rest[..., _PART_LANDMARKS, :]
+    pivots = joints[..., _PART_LANDMARKS, :]
+    return linear_blend_skinning(vertices, weights, rest_pivots, maps, pivots)
 
 
 def with_lengths(joints: Tensor, rest: Tensor) -> Tensor:
-    """The pose of ``joints`` with the bone lengths of ``rest``."""
-    parents = [max(parent, 0) for parent in LANDMARKS.parents]
+    """The pose of ``joints`` with the bone lengths of ``rest``, and the pelvis at the origin."""
+    parents = [max(parent, 0) for parent in LANDMARKS.parents]  # the pelvis is its own
     lengths = (rest - rest[..., parents, :]).norm(dim=-1, keepdim=True)
-    places = list((normalize(joints - joints[..., parents, :], dim=-1) * lengths).unbind(-2))
-    for joint in range(1, len(places)):
-        places[joint] = places[joint] + places[parents[joint]]
-    return torch.stack(places, -2)
+    bones = normalize(joints - joints[..., parents, :], dim=-1) * lengths
+
+    positions = list(bones.unbind(-2))
+    for joint in range(1, len(positions)):
+        positions[joint] = positions[joint] + positions[parents[joint]]
+    return torch.stack(positions, -2)

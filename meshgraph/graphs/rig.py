@@ -56,41 +56,59 @@ class Rig:
             keypoints={name: level.up.pull_back(row) for name, row in self.keypoints.items()},
         )
 
-    def _matrices(self, rotations: Rotations) -> Tensor:
-        count = len(self.skeleton)
+    def _stack_by_name(self, rotvecs: Mapping[str, Tensor | Sequence[float]]) -> Tensor:
+        """``[..., R, 3]``, with zeros for the joints that are not named."""
+        rows = [self.joints.new_zeros(3)] * len(self.skeleton)
+        for name, rotvec in rotvecs.items():
+            rows[self.skeleton.index(name)] = torch.as_tensor(rotvec).to(self.joints)
+        return torch.stack(torch.broadcast_tensors(*rows), -2)
+
+    def _to_matrices(self, rotations: Rotations) -> Tensor:
+        """``[..., R, 3, 3]``."""
         if isinstance(rotations, Mapping):
-            rows = [self.joints.new_zeros(3)] * count
-            for name, rotvec in rotations.items():
-                rows[self.skeleton.index(name)] = torch.as_tensor(rotvec).to(self.joints)
-            rotations = torch.stack(torch.broadcast_tensors(*rows), -2)
+            rotations = self._stack_by_name(rotations)
         rotations = torch.as_tensor(rotations).to(self.joints)
+
+        count = len(self.skeleton)
         if rotations.shape[-3:] == (count, 3, 3):
             return rotations
-        if rotations.shape[-2:] != (count, 3):
+        if rotations.shape[-2:] == (count, 3):
+            return roma.rotvec_to_rotmat(rotations)
+        raise ValueError(
+            f"the rig has {count} joints, so rotations must have shape [..., {count}, 3] or "
+            f"[..., {count}, 3, 3], got {list(rotations.shape)}"
+        )
+
+    def _apply_shape(self, vertices: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+        """The vertices and joints at rest, with the shape coefficients ``[..., S]``."""
+        shape = torch.as_tensor(shape).to(self.joints)
+        if shape.dim() == 0 or shape.shape[-1] > len(self.shapes):
             raise ValueError(
-                f"the rig has {count} joints, so rotations must have shape [..., {count}, 3] or "
-                f"[..., {count}, 3, 3], got {list(rotations.shape)}"
+                f"shape must be [..., S] with S up to {len(self.shapes)}, got {list(shape.shape)}"
             )
-        return roma.rotvec_to_rotmat(rotations)
+
+        count = shape.shape[-1]
+        vertices = vertices + torch.tensordot(shape, self.shapes[:count], dims=1)
+        joints = self.joints + torch.tensordot(shape, self.joint_shapes[:count], dims=1)
+        return vertices, joints
 
     def pose(self, vertices: Tensor, rotations: Rotations, shape: Tensor | None) -> Posed:
         """See :meth:`meshgraph.graphs.Body.pose`."""
-        matrices, rest = self._matrices(rotations), self.joints
+        local_rotations = self._to_matrices(rotations)
+        rest_joints = self.joints
         if shape is not None:
-            shape = torch.as_tensor(shape).to(rest)
-            if shape.dim() == 0 or shape.shape[-1] > len(self.shapes):
-                raise ValueError(
-                    f"shape must be [..., S] with S up to {len(self.shapes)}, "
-                    f"got {list(shape.shape)}"
-                )
-            vertices = vertices + torch.tensordot(shape, self.shapes[: shape.shape[-1]], 1)
-            rest = rest + torch.tensordot(shape, self.joint_shapes[: shape.shape[-1]], 1)
+            vertices, rest_joints = self._apply_shape(vertices, shape)
+
         if self.correctives is not None:
-            bends = (matrices[..., 1:, :, :] - torch.eye(3).to(rest)).flatten(-3)
-            vertices = vertices + torch.tensordot(bends, self.correctives, 1)
-        world, joints = forward_kinematics(matrices, rest, self.skeleton.parents)
-        world = world.expand(*joints.shape, 3)
-        return Posed(linear_blend_skinning(vertices, self.skinning, rest, world, joints), joints)
+            below_root = local_rotations[..., 1:, :, :]
+            pose_features = (below_root - torch.eye(3).to(rest_joints)).flatten(-3)
+            vertices = vertices + torch.tensordot(pose_features, self.correctives, dims=1)
+
+        world_rotations, joints = forward_kinematics(
+            local_rotations, rest_joints, self.skeleton.parents
+        )
+        posed = linear_blend_skinning(vertices, self.skinning, rest_joints, world_rotations, joints)
+        return Posed(posed, joints)
 
     def __repr__(self) -> str:
         return f"Rig(joints={len(self.skeleton)}, shapes={len(self.shapes)})"

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from meshgraph.graphs.layouts import DERIVED, LAYOUTS
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_OTHER_SIDE = {"left": "right", "right": "left"}
 
 
 @dataclass(frozen=True, init=False)
@@ -36,6 +38,7 @@ class Skeleton:
     def __init__(self, names: Sequence[str], parents: Sequence[int]) -> None:
         object.__setattr__(self, "names", tuple(names))
         object.__setattr__(self, "parents", tuple(map(int, parents)))
+
         if len(names) != len(parents):
             raise ValueError(f"got {len(names)} names but {len(parents)} parents")
         if len(set(names)) != len(names):
@@ -52,9 +55,11 @@ class Skeleton:
             return name
         if name not in LAYOUTS:
             raise ValueError(f"unknown skeleton {name!r}; choose from {', '.join(LAYOUTS)}")
-        joints = [joint.partition(":") for joint in LAYOUTS[name].split()]
-        names, parents = [joint[0] for joint in joints], [joint[2] for joint in joints]
-        return cls(names, [names.index(parent) if parent else -1 for parent in parents])
+
+        layout = LAYOUTS[name]
+        names = list(layout)
+        parents = [-1 if parent is None else names.index(parent) for parent in layout.values()]
+        return cls(names, parents)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,32 +74,23 @@ class Skeleton:
     def edge_index(self) -> Tensor:
         """``[2, 2 (J - 1)]``: each bone in both directions, without self-loops."""
         bones = [(joint, parent) for joint, parent in enumerate(self.parents) if parent >= 0]
-        pairs = sorted([*bones, *((parent, joint) for joint, parent in bones)])
-        return torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T.flip(0).contiguous()
+        reversed_bones = [(parent, joint) for joint, parent in bones]
+        edges = torch.tensor(sorted(bones + reversed_bones), dtype=torch.int64).view(-1, 2)
+        target, source = edges.T
+        return torch.stack([source, target])
 
     @property
     def mirrored(self) -> list[int]:
         """Each joint's counterpart on the other side, or the joint itself."""
-        sides = {"left": "right", "right": "left"}
-        others = (
-            f"{sides.get(side)}_{rest}"
-            for side, _, rest in (name.partition("_") for name in self.names)
-        )
-        return [
-            self.names.index(other) if other in self.names else i for i, other in enumerate(others)
-        ]
-
-    def _recipe(self, name: str, tried: tuple[str, ...] = ()) -> dict[int, float]:
-        """The shares of this skeleton's joints that make up ``name``; empty if none do."""
-        if name in self.names:
-            return {self.names.index(name): 1.0}
-        for group in DERIVED.get(name, []) if name not in tried else []:
-            parts = [self._recipe(part, (*tried, name)) for part in group]
-            if all(parts):
-                return {
-                    j: sum(p.get(j, 0) for p in parts) / len(parts) for part in parts for j in part
-                }
-        return {}
+        counterparts = list(range(len(self)))
+        for joint, name in enumerate(self.names):
+            side, _, part = name.partition("_")
+            if side not in _OTHER_SIDE:
+                continue
+            counterpart = f"{_OTHER_SIDE[side]}_{part}"
+            if counterpart in self.names:
+                counterparts[joint] = self.names.index(counterpart)
+        return counterparts
 
     def convert[Points: (Tensor, np.ndarray)](
         self, points: Points, to: "str | Skeleton", confidence: bool = False
@@ -113,15 +109,21 @@ class Skeleton:
         x: Any = points if isinstance(points, Tensor) else torch.from_numpy(np.array(points))
         if x.dim() < 2 or x.shape[-2] != len(self):
             raise ValueError(f"expected points of shape [..., {len(self)}, C], got {list(x.shape)}")
-        x = x if x.is_floating_point() else x.float()
-        places, shares, given = _conversion(self, Skeleton.named(to))
-        parts = x.index_select(-2, places.to(x.device)).unflatten(-2, (len(shares), -1))
-        result = (parts * shares.to(x)).sum(-2)
+        if not x.is_floating_point():
+            x = x.float()
+
+        conversion = _conversion(self, Skeleton.named(to))
+        parts = x.index_select(-2, conversion.source_joints.to(x.device))
+        parts = parts.unflatten(-2, (len(conversion.weight), -1))  # [..., joint, part, C]
+        result = (parts * conversion.weight.to(x)).sum(-2)
+
         if confidence:
-            least = parts[..., -1:].amin(-2)
-            found = (least > 0) & result.isfinite().all(-1, keepdim=True)
-            place = result[..., :-1].where(found | given.to(x.device), torch.nan)
-            result = torch.cat([place, least.where(found, 0)], -1)
+            least_confidence = parts[..., -1:].amin(-2)
+            is_present = (least_confidence > 0) & result.isfinite().all(-1, keepdim=True)
+            # A joint that is only copied keeps its position, even if it is missing.
+            has_position = is_present | conversion.is_copied.to(x.device)
+            position = result[..., :-1].where(has_position, torch.nan)
+            result = torch.cat([position, least_confidence.where(is_present, 0)], -1)
         return result if isinstance(points, Tensor) else result.numpy()
 
     def to_networkx(self) -> "nx.DiGraph":
@@ -130,8 +132,9 @@ class Skeleton:
 
         tree = nx.DiGraph()
         tree.add_nodes_from(self.names)
-        pairs = zip(self.parents, self.names, strict=True)
-        tree.add_edges_from((self.names[parent], name) for parent, name in pairs if parent >= 0)
+        for name, parent in zip(self.names, self.parents, strict=True):
+            if parent >= 0:
+                tree.add_edge(self.names[parent], name)
         return tree
 
     @classmethod
@@ -151,18 +154,64 @@ class Skeleton:
             root = next(nx.topological_sort(tree)) if tree.is_directed() else nodes[0]
         if root not in tree:
             raise ValueError(f"the root {root!r} is not a node of the tree")
-        parent = dict(nx.bfs_predecessors(tree.to_undirected(as_view=True), root))
-        parents = [nodes.index(parent[node]) if node != root else -1 for node in nodes]
+
+        parent_of = dict(nx.bfs_predecessors(tree.to_undirected(as_view=True), root))
+        parents = [-1 if node == root else nodes.index(parent_of[node]) for node in nodes]
         return cls([str(node) for node in nodes], parents)
 
 
+class _Conversion(NamedTuple):
+    """Each of a layout's ``J`` joints as a blend of ``K`` joints of another."""
+
+    source_joints: Tensor  # [J * K]
+    weight: Tensor  # [J, K, 1], with NaN for a joint that cannot be derived
+    is_copied: Tensor  # [J, 1]: whether the other layout has the joint itself
+
+
+def _joint_weights(source: Skeleton, name: str, tried: tuple[str, ...] = ()) -> dict[int, float]:
+    """The joints of ``source`` that make up the joint ``name``, with their weights; or none.
+
+    Args:
+        tried: The joints that are being derived already, since neck and thorax name each other.
+    """
+    if name in source.names:
+        return {source.index(name): 1.0}
+    if name in tried:
+        return {}
+
+    for group in DERIVED.get(name, []):
+        members = [_joint_weights(source, member, (*tried, name)) for member in group]
+        if all(members):
+            return _mean_weights(members)
+    return {}
+
+
+def _mean_weights(blends: list[dict[int, float]]) -> dict[int, float]:
+    mean: dict[int, float] = {}
+    for blend in blends:
+        for joint, weight in blend.items():
+            mean[joint] = mean.get(joint, 0.0) + weight / len(blends)
+    return mean
+
+
 @functools.lru_cache(64)
-def _conversion(source: Skeleton, target: Skeleton) -> tuple[Tensor, Tensor, Tensor]:
-    """Each target joint's parts ``[J * K]``, their shares ``[J, K, 1]``, and if it is given."""
-    recipes = [source._recipe(name) or {0: float("nan")} for name in target.names]
-    width = max(map(len, recipes))
-    rows = [[*recipe.items(), *[(min(recipe), 0.0)] * (width - len(recipe))] for recipe in recipes]
+def _conversion(source: Skeleton, target: Skeleton) -> _Conversion:
+    missing = {0: float("nan")}
+    blends = [_joint_weights(source, name) or missing for name in target.names]
+    width = max(map(len, blends))
+
+    # Padding repeats one of a blend's own joints, so that no other joint's NaN gets into it.
+    source_joints = []
+    weights = []
+    for blend in blends:
+        padding = width - len(blend)
+        source_joints += list(blend) + [min(blend)] * padding
+        weights.append(list(blend.values()) + [0.0] * padding)
+
+    # The result is cached, so it must not depend on the first caller's mode or default device.
     with torch.inference_mode(False), torch.device("cpu"):
-        table = torch.tensor(rows, dtype=torch.float64)
-        given = torch.tensor([[name in source.names] for name in target.names])
-        return table[..., 0].long().flatten(), table[..., 1:], given
+        return _Conversion(
+            source_joints=torch.tensor(source_joints),
+            weight=torch.tensor(weights, dtype=torch.float64).unsqueeze(-1),
+            is_copied=torch.tensor([[name in source.names] for name in target.names]),
+        )

@@ -1,5 +1,7 @@
 """PyG transforms for meshes."""
 
+from typing import Any
+
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
@@ -8,13 +10,14 @@ from meshgraph.geometry.triangles import check_mesh, mesh_edges
 from meshgraph.ops.pattern import check_edge_range
 from meshgraph.ops.pattern.ordering import node_order
 
+_INDEX_KEYS = ("edge_index", "face")  # the attributes whose values are node numbers
+
 
 def mesh_graph(vertices: Tensor, faces: Tensor) -> Data:
     """``pos``, ``face`` and ``edge_index`` from vertices ``[N, 3]`` and faces ``[F, 3]``."""
     check_mesh(vertices, faces)
-    return Data(
-        pos=vertices, face=faces.T.contiguous(), edge_index=mesh_edges(faces, len(vertices))
-    )
+    edge_index = mesh_edges(faces, len(vertices))
+    return Data(pos=vertices, face=faces.T.contiguous(), edge_index=edge_index)
 
 
 class MeshToGraph(BaseTransform):
@@ -29,10 +32,21 @@ class MeshToGraph(BaseTransform):
         if face is None or face.dim() != 2 or len(face) != 3:
             found = None if face is None else list(face.shape)
             raise ValueError(f"data.face must hold triangles, [3, F], got {found}")
-        for pair in (face[:2], face[1:]):
-            check_edge_range(pair, data.num_nodes, data.num_nodes)
+        for edges in (face[:2], face[1:]):  # two sides of a triangle include all its corners
+            check_edge_range(edges, data.num_nodes, data.num_nodes)
+
         data.edge_index = mesh_edges(face.T, data.num_nodes)
         return data
+
+
+def _permuted(data: Data, key: str, order: Tensor) -> Any:
+    """The node attribute ``key``, with its nodes in ``order``."""
+    value = data[key]
+    if isinstance(value, Tensor):
+        return value.index_select(data.__cat_dim__(key, value), order)
+    if isinstance(value, list | tuple):
+        return [value[node] for node in order.tolist()]
+    return value[order]
 
 
 class ReorderNodes(BaseTransform):
@@ -56,22 +70,17 @@ class ReorderNodes(BaseTransform):
             raise ValueError("reordering needs data.edge_index; apply MeshToGraph first")
         check_edge_range(data.edge_index, data.num_nodes, data.num_nodes)
         order = node_order(data.edge_index, data.num_nodes, self.method)
-        renumber = order.argsort()
-        per_node = [key for key in data.node_attrs() if key not in ("edge_index", "face")]
-        for key in per_node:
-            value = data[key]
-            if isinstance(value, Tensor):
-                data[key] = value.index_select(data.__cat_dim__(key, value), order)
-            else:
-                data[key] = (
-                    [value[i] for i in order.tolist()]
-                    if isinstance(value, list | tuple)
-                    else value[order]
-                )
-        for key in ("edge_index", "face"):
+
+        node_keys = [key for key in data.node_attrs() if key not in _INDEX_KEYS]
+        for key in node_keys:
+            data[key] = _permuted(data, key, order)
+
+        new_number = order.argsort()
+        for key in _INDEX_KEYS:
             if key in data:
-                data[key] = renumber[data[key]]
-        if "node_index" not in per_node:
+                data[key] = new_number[data[key]]
+
+        if "node_index" not in node_keys:  # an earlier one was permuted with the other attributes
             data.node_index = order
         return data
 
