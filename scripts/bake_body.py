@@ -19,7 +19,9 @@ from torch import Tensor
 from meshgraph.geometry import VertexMap, forward_kinematics, linear_blend_skinning
 from meshgraph.graphs.bundled import BODY_FILE
 
-SAMPLES, DIRECTIONS = 512, 10
+NUM_SAMPLES = 512
+NUM_SHAPES = 10
+# The range of each of Anny's phenotypes that is sampled.
 ADULTS = {
     "gender": (0.0, 1.0),
     "age": (0.67, 1.0),
@@ -28,54 +30,105 @@ ADULTS = {
     "height": (0.15, 0.6),
     "proportions": (0.0, 1.0),
 }
-TRUNK = {"Hips": "pelvis", "LowerBack": "spine1", "Spine": "spine2", "Spine1": "spine3"}
-TRUNK |= {"Neck": "neck", "Neck1": "upper_neck", "Head": "head"}
-LIMBS = {"HipJoint": "pelvis", "UpLeg": "hip", "Leg": "knee", "Foot": "ankle", "ToeBase": "foot"}
-LIMBS |= {"Shoulder": "collar", "Arm": "shoulder", "ForeArm": "elbow", "Hand": "wrist"}
-LIMBS |= {"Thumb": "thumb", "FingerBase": "hand", "HandFinger1": "fingers"}
-NAMES = TRUNK | {
-    prefix + bone: f"{side.lower()}_{name}"
-    for side in ("Left", "Right")
-    for prefix in (side, side[0])
-    for bone, name in LIMBS.items()
+
+# Our names for the bones of Anny's CMU rig.
+TRUNK_BONES = {
+    "Hips": "pelvis",
+    "LowerBack": "spine1",
+    "Spine": "spine2",
+    "Spine1": "spine3",
+    "Neck": "neck",
+    "Neck1": "upper_neck",
+    "Head": "head",
 }
+LIMB_BONES = {
+    "HipJoint": "pelvis",
+    "UpLeg": "hip",
+    "Leg": "knee",
+    "Foot": "ankle",
+    "ToeBase": "foot",
+    "Shoulder": "collar",
+    "Arm": "shoulder",
+    "ForeArm": "elbow",
+    "Hand": "wrist",
+    "Thumb": "thumb",
+    "FingerBase": "hand",
+    "HandFinger1": "fingers",
+}
+SIDE_PREFIXES = {"Left": "left", "L": "left", "Right": "right", "R": "right"}
+
+# For fitting the joints' regressor:
+POSE_SPREAD = 0.4  # radians
+NUM_CANDIDATES = 600  # the vertices nearest to a joint
+DISTANCE_PENALTY = 0.02
+SUM_PENALTY = 10.0
+
+
+def joint_name(bone: str) -> str:
+    """Our name for one of Anny's bones, such as ``left_knee`` for ``LeftLeg``."""
+    if bone in TRUNK_BONES:
+        return TRUNK_BONES[bone]
+    for prefix, side in SIDE_PREFIXES.items():
+        if bone.startswith(prefix):
+            return f"{side}_{LIMB_BONES[bone.removeprefix(prefix)]}"
+    raise KeyError(bone)
 
 
 def sample_adults(model: anny.Anny) -> tuple[Tensor, Tensor]:
     """Rest vertices and joints: Y up, facing +Z, with the pelvis at the origin."""
     generator = torch.Generator().manual_seed(0)
     phenotypes = {
-        name: torch.empty(SAMPLES, dtype=torch.float64).uniform_(*limits, generator=generator)
+        name: torch.empty(NUM_SAMPLES, dtype=torch.float64).uniform_(*limits, generator=generator)
         for name, limits in ADULTS.items()
     }
     output = model(phenotype_kwargs=phenotypes)
+
     pelvis = output["rest_bone_heads"][:, :1]
-    turn = torch.tensor([[1, 0, 0], [0, 0, -1], [0, 1, 0]], dtype=torch.float64)
-    return (output["rest_vertices"] - pelvis) @ turn, (output["rest_bone_heads"] - pelvis) @ turn
+    z_up_to_y_up = torch.tensor([[1, 0, 0], [0, 0, -1], [0, 1, 0]], dtype=torch.float64)
+    vertices = (output["rest_vertices"] - pelvis) @ z_up_to_y_up
+    joints = (output["rest_bone_heads"] - pelvis) @ z_up_to_y_up
+    return vertices, joints
+
+
+def principal_components(vertices: Tensor) -> Tensor:
+    """``[S, samples]``: the blends of the samples that give one standard deviation of each."""
+    centred = (vertices - vertices.mean(0)).flatten(1)
+    scores = torch.linalg.svd(centred, full_matrices=False).U[:, :NUM_SHAPES]
+    signs = scores[0].sign()  # which the SVD leaves open
+    return (scores * signs / NUM_SAMPLES**0.5).T
 
 
 def fit_regressor(vertices: Tensor, joints: Tensor, skinning: Tensor, parents: list[int]) -> Tensor:
     """A few non-negative weights for each joint that place it in every sampled shape and pose."""
-    rotvecs = 0.4 * torch.randn(joints.shape, generator=torch.Generator().manual_seed(1)).double()
+    generator = torch.Generator().manual_seed(1)
+    rotvecs = POSE_SPREAD * torch.randn(joints.shape, generator=generator).double()
     rotations, posed_joints = forward_kinematics(roma.rotvec_to_rotmat(rotvecs), joints, parents)
     posed = linear_blend_skinning(vertices, skinning, joints, rotations, posed_joints)
+
     distances = torch.cdist(joints.mean(0), vertices.mean(0))
     regressor = torch.zeros_like(distances)
     for joint, distance in enumerate(distances):
-        near = distance.argsort()[:600]
-        errors = (posed[:, near] - posed_joints[:, joint : joint + 1]).mT.flatten(0, 1)
-        prefer_near, sum_to_one = 0.02 * distance[near], torch.full((len(near),), 10.0)
-        rows = torch.vstack([errors / SAMPLES**0.5, prefer_near, sum_to_one])
-        wanted = np.append(np.zeros(len(rows) - 1), 10.0)
-        regressor[joint, near] = torch.from_numpy(scipy.optimize.nnls(rows.numpy(), wanted)[0])
+        candidates = distance.argsort()[:NUM_CANDIDATES]
+        offsets = posed[:, candidates] - posed_joints[:, joint : joint + 1]
+
+        # The equations: the offsets cancel, far vertices have little weight, and weights sum to 1.
+        offset_rows = offsets.mT.flatten(0, 1) / NUM_SAMPLES**0.5
+        distance_row = DISTANCE_PENALTY * distance[candidates]
+        sum_row = torch.full((len(candidates),), SUM_PENALTY)
+        matrix = torch.vstack([offset_rows, distance_row, sum_row])
+        targets = np.zeros(len(matrix))
+        targets[-1] = SUM_PENALTY
+
+        weights, _ = scipy.optimize.nnls(matrix.numpy(), targets)
+        regressor[joint, candidates] = torch.from_numpy(weights)
     return regressor
 
 
-def sparse(name: str, matrix: Tensor, least: float) -> dict[str, Tensor]:
-    """A matrix without its entries below ``least``, with rows that sum to 1."""
-    matrix = matrix * (matrix >= least)
-    rows = scipy.sparse.csr_array((matrix / matrix.sum(1, keepdim=True)).numpy())
-    packed = VertexMap.from_scipy(rows, torch.float32)
+def pack_sparse(name: str, matrix: Tensor, min_weight: float) -> dict[str, Tensor]:
+    """The arrays that store ``matrix`` without its small entries, with rows that sum to 1."""
+    matrix = matrix * (matrix >= min_weight)
+    matrix = matrix / matrix.sum(1, keepdim=True)
+    packed = VertexMap.from_scipy(scipy.sparse.csr_array(matrix.numpy()), torch.float32)
     return {f"{name}.index": packed.index.short(), f"{name}.weight": packed.weight}
 
 
@@ -84,30 +137,32 @@ def main() -> None:
     model = anny.Anny(rig="cmu_mb", skinning_method="lbs")
     parents = list(model.bone_parents)
     vertices, joints = sample_adults(model)
-    scores = torch.linalg.svd((vertices - vertices.mean(0)).flatten(1), full_matrices=False).U
-    scores = scores[:, :DIRECTIONS] * scores[0, :DIRECTIONS].sign() / SAMPLES**0.5
+    components = principal_components(vertices)
+
     skinning = torch.zeros(vertices.shape[1], len(parents), dtype=torch.float64)
     skinning.scatter_add_(1, model.vertex_bone_indices, model.vertex_bone_weights)
+    regressor = fit_regressor(vertices, joints, skinning, parents)
     keypoints = anny.KeypointsRegressor.coco(model)
+
     arrays = {
         "vertices": vertices.mean(0).float(),
         "faces": model.faces.short(),
         "joints": joints.mean(0).float(),
-        "shapes": torch.tensordot(scores.T, vertices, 1).half(),
-        "joint_shapes": torch.tensordot(scores.T, joints, 1).float(),
-        **sparse("skinning", skinning, 1e-3),  # a smaller weight ties one hand to the other
-        **sparse("regressor", fit_regressor(vertices, joints, skinning, parents), 1e-3),
-        **sparse("keypoints", keypoints.regression_weights, 1e-4),
+        "shapes": torch.tensordot(components, vertices, dims=1).half(),
+        "joint_shapes": torch.tensordot(components, joints, dims=1).float(),
+        # A smaller skinning weight ties one hand to the other.
+        **pack_sparse("skinning", skinning, min_weight=1e-3),
+        **pack_sparse("regressor", regressor, min_weight=1e-3),
+        **pack_sparse("keypoints", keypoints.regression_weights, min_weight=1e-4),
     }
-    about = {
+    metadata = {
         "source": f"Anny {anny.__version__} by NAVER, from MakeHuman's CC0 assets",
-        "joints": [NAMES[label] for label in model.bone_labels],
+        "joints": [joint_name(bone) for bone in model.bone_labels],
         "parents": parents,
         "keypoints": keypoints.labels,
     }
-    save_file(
-        {k: v.contiguous() for k, v in arrays.items()}, BODY_FILE, {"body": json.dumps(about)}
-    )
+    arrays = {name: array.contiguous() for name, array in arrays.items()}
+    save_file(arrays, BODY_FILE, metadata={"body": json.dumps(metadata)})
     print(f"wrote {BODY_FILE}: {BODY_FILE.stat().st_size:,} bytes")
 
 
