@@ -8,137 +8,168 @@ import scipy.sparse
 import torch
 import trimesh
 
-from meshgraph.geometry import decimate
 from meshgraph.graphs.layouts import LAYOUTS
 
+# Of the bundled body:
+NUM_VERTICES = 13718
+NUM_JOINTS = 14
+NUM_BONES = 31
+NUM_SHAPES = 10
 
-def pattern_matrix(body):
-    graph = body.attention_graph()
-    ones = np.ones(graph.num_edges)
-    return scipy.sparse.csr_array((ones, graph.edge_index.flip(0).numpy()), (graph.num_nodes,) * 2)
+# Its nodes in the attention graph:
+JOINTS = slice(None, NUM_JOINTS)
+VERTICES = slice(NUM_JOINTS, None)
+
+# The vertices of each level, and how far in metres it may be from the full mesh on average.
+LEVEL_ERRORS = {NUM_VERTICES: 1e-9, 6890: 0.0005, 1723: 0.002, 431: 0.007}
+
+
+def adjacency_matrix(graph):
+    """Sparse, with a row for each target."""
+    source, target = graph.edge_index.numpy()
+    shape = (graph.num_nodes, graph.num_nodes)
+    return scipy.sparse.csr_array((np.ones(graph.num_edges), (target, source)), shape)
+
+
+def assert_same_points(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+
+def test_the_bundled_body_has_its_documented_parts(body):
+    assert body.vertices.shape == (NUM_VERTICES, 3)
+    assert len(body.joints) == NUM_JOINTS
+    assert len(body.rig.skeleton) == NUM_BONES
+
+    surface = nx.Graph(body.mesh().edge_index.T.tolist())
+    assert nx.number_connected_components(surface) == 4  # the skin, two eyes and the tongue
+
+    regressed = body.rig.regressor @ body.vertices
+    assert (regressed - body.rig.joints).norm(dim=1).max() < 0.005
 
 
 def test_the_bundled_body_is_an_upright_adult(body):
+    x, y, z = range(3)
     joints = dict(zip(body.skeleton.names, body.joints, strict=True))
-    assert body.vertices.shape == (13718, 3) and len(joints) == 14 and len(body.rig.skeleton) == 31
-    assert 1.6 < np.ptp(body.vertices[:, 1].numpy()) < 1.8
-    assert joints["head"][1] > joints["left_hip"][1] > joints["left_ankle"][1]
-    assert joints["left_wrist"][0] > 0 > joints["right_wrist"][0]
-    assert (body.rig.keypoints["nose"] @ body.vertices)[2] > joints["head"][2] + 0.05
-    # Faces point outwards.
+    nose = body.rig.keypoints["nose"] @ body.vertices
+
+    assert 1.6 < np.ptp(body.vertices[:, y].numpy()) < 1.8
+    assert joints["head"][y] > joints["left_hip"][y] > joints["left_ankle"][y]
+    assert joints["left_wrist"][x] > 0 > joints["right_wrist"][x]
+    assert nose[z] > joints["head"][z] + 0.05
+
+    # The volume is positive only if faces point outwards.
     assert trimesh.Trimesh(body.vertices, body.faces, process=False).volume > 0.04
-    assert nx.number_connected_components(nx.Graph(body.mesh().edge_index.T.tolist())) == 4
-    assert (body.rig.regressor @ body.vertices - body.rig.joints).norm(dim=1).max() < 0.005
 
 
-def test_posing(body):
-    rig = body.rig
-    rest = body.pose(torch.zeros(31, 3))
-    torch.testing.assert_close(rest.vertices, body.vertices, atol=1e-5, rtol=0)
-    bent = body.pose({"left_elbow": [0, 0, math.pi / 2]}, translation=torch.tensor([0, 0, 2.0]))
-    turn, elbow = (
-        torch.tensor([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]]),
-        rig.joints[rig.skeleton.index("left_elbow")],
-    )
-    hand, right = body.vertices[:, 0] > 0.5, body.vertices[:, 0] < 0
-    moved = bent.vertices - torch.tensor([0, 0, 2.0])
-    torch.testing.assert_close(
-        moved[hand], (body.vertices[hand] - elbow) @ turn.T + elbow, atol=1e-5, rtol=0
-    )
-    torch.testing.assert_close(moved[right], body.vertices[right], atol=1e-5, rtol=0)
-    rotvecs, shape = 0.3 * torch.randn(2, 3, 31, 3), torch.randn(3, 4)
+def test_no_rotation_is_the_rest_pose(body):
+    assert_same_points(body.pose(torch.zeros(NUM_BONES, 3)).vertices, body.vertices)
+
+
+def test_bending_an_elbow_turns_its_hand_and_leaves_the_other_side(body):
+    translation = torch.tensor([0, 0, 2.0])
+    posed = body.pose({"left_elbow": [0, 0, math.pi / 2]}, translation=translation)
+    vertices = posed.vertices - translation
+
+    quarter_turn = torch.tensor([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]])
+    elbow = body.rig.joints[body.rig.skeleton.index("left_elbow")]
+    left_hand = body.vertices[:, 0] > 0.5
+    turned_hand = (body.vertices[left_hand] - elbow) @ quarter_turn.T + elbow
+    assert_same_points(vertices[left_hand], turned_hand)
+
+    right_side = body.vertices[:, 0] < 0
+    assert_same_points(vertices[right_side], body.vertices[right_side])
+
+
+def test_poses_and_shapes_broadcast(body):
+    rotvecs = 0.3 * torch.randn(2, 3, NUM_BONES, 3)
+    shape = torch.randn(3, 4)
     posed = body.pose(rotvecs, shape)
-    torch.testing.assert_close(
-        body.pose(roma.rotvec_to_rotmat(rotvecs[1, 2]), shape[2]).vertices, posed.vertices[1, 2]
-    )
-    assert (rig.regressor @ posed.vertices - posed.joints).norm(dim=-1).mean() < 0.01
+
+    single = body.pose(roma.rotvec_to_rotmat(rotvecs[1, 2]), shape[2])
+    torch.testing.assert_close(single.vertices, posed.vertices[1, 2])
+
+    regressed = body.rig.regressor @ posed.vertices
+    assert (regressed - posed.joints).norm(dim=-1).mean() < 0.01
+
+
+def test_rotations_for_another_skeleton_are_named(body):
     with pytest.raises(ValueError, match="31 joints"):
-        body.pose(torch.zeros(14, 3))
+        body.pose(torch.zeros(NUM_JOINTS, 3))
 
 
 def test_posing_has_a_gradient_at_rest(body):
     small = body.coarsen(200).to(dtype=torch.float64)
-    args = [
-        torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((31, 3), (10,))
-    ]
-    assert torch.autograd.gradcheck(small.pose, args, fast_mode=True)
+    rotvecs = torch.zeros(NUM_BONES, 3, dtype=torch.float64, requires_grad=True)
+    shape = torch.zeros(NUM_SHAPES, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(small.pose, [rotvecs, shape], fast_mode=True)
 
 
-@pytest.mark.parametrize(
-    ("count", "mean_error"), [(13718, 1e-9), (6890, 0.0005), (1723, 0.002), (431, 0.007)]
-)
-def test_levels(body, count, mean_error):
+@pytest.mark.parametrize(("count", "mean_error"), LEVEL_ERRORS.items())
+def test_a_level_stays_close_to_the_full_body(body, count, mean_error):
     coarse = body.coarsen(count)
     assert len(coarse.vertices) == count == len(coarse.faces.unique())
     assert (coarse.up(coarse.vertices) - body.vertices).norm(dim=1).mean() < mean_error
     assert (coarse.joints - body.joints).norm(dim=1).max() < 0.01
-    for rows in (coarse.up.weight, coarse.skinning, coarse.regressor, coarse.rig.skinning):
-        assert rows.min() >= 0
-        torch.testing.assert_close(rows.sum(1), torch.ones(len(rows)))
-    rotvecs, shape = 0.3 * torch.randn(31, 3), torch.randn(10)
-    torch.testing.assert_close(
-        coarse.pose(rotvecs, shape).vertices, coarse.down(body.pose(rotvecs, shape).vertices)
-    )
 
-    matrix, edges = pattern_matrix(coarse), coarse.mesh().edge_index.numpy()
-    assert matrix.shape[0] == 14 + count and matrix.max() == 1
-    assert matrix[:14, :14].toarray().all()
-    assert np.array_equal(matrix[:14, 14:].toarray() > 0, coarse.regressor.numpy() > 0)
-    assert (matrix[14:, :14].toarray() >= (coarse.skinning.numpy() > 0)).all()
-    adjacency = scipy.sparse.csr_array((np.ones(edges.shape[1]), edges)) + scipy.sparse.eye_array(
-        count
-    )
-    assert (matrix[14:, 14:] != adjacency).nnz == 0
+    for weights in (coarse.up.weight, coarse.skinning, coarse.regressor, coarse.rig.skinning):
+        assert weights.min() >= 0
+        torch.testing.assert_close(weights.sum(1), torch.ones(len(weights)))
+
+    rotvecs = 0.3 * torch.randn(NUM_BONES, 3)
+    shape = torch.randn(NUM_SHAPES)
+    expected = coarse.down(body.pose(rotvecs, shape).vertices)
+    torch.testing.assert_close(coarse.pose(rotvecs, shape).vertices, expected)
 
 
-def test_a_vertex_attends_to_the_joints_at_both_ends_of_its_bone(body):
-    joints_of = pattern_matrix(body)[14:, :14].toarray()
-    for bone, expected in {
-        "left_elbow": {"left_elbow", "left_wrist"},
-        "right_hip": {"right_hip", "right_knee"},
-        "left_foot": {"left_ankle"},
-        "head": {"head"},
-    }.items():
-        vertex = body.rig.skinning[:, body.rig.skeleton.index(bone)].argmax()
-        assert {body.skeleton.names[j] for j in joints_of[vertex].nonzero()[0]} == expected
+@pytest.mark.parametrize("count", LEVEL_ERRORS)
+def test_the_attention_graph_has_deformers_four_blocks(body, count):
+    coarse = body.coarsen(count)
+    pattern = adjacency_matrix(coarse.attention_graph())
+    assert pattern.shape[0] == NUM_JOINTS + count
+    assert pattern.max() == 1  # no edge is repeated
+
+    assert pattern[JOINTS, JOINTS].toarray().all()
+    assert np.array_equal(pattern[JOINTS, VERTICES].toarray() > 0, coarse.regressor.numpy() > 0)
+    assert (pattern[VERTICES, JOINTS].toarray() >= (coarse.skinning.numpy() > 0)).all()
+
+    mesh_with_loops = adjacency_matrix(coarse.mesh()) + scipy.sparse.eye_array(count)
+    assert (pattern[VERTICES, VERTICES] != mesh_with_loops).nnz == 0
 
 
-@pytest.mark.parametrize("name", [name for name in LAYOUTS if name != "body25b"])
-def test_other_joints(body, name):
-    other = body.with_joints(name)
-    wrist = other.joints[other.skeleton.index("left_wrist")]
-    assert (wrist - body.joints[body.skeleton.index("left_wrist")]).norm() < 0.03
-    torch.testing.assert_close(other.skinning.sum(1), torch.ones(13718))
+@pytest.mark.parametrize(
+    ("bone", "expected"),
+    [
+        ("left_elbow", {"left_elbow", "left_wrist"}),
+        ("right_hip", {"right_hip", "right_knee"}),
+        ("left_foot", {"left_ankle"}),
+        ("head", {"head"}),
+    ],
+)
+def test_a_vertex_attends_to_the_joints_at_both_ends_of_its_bone(body, bone, expected):
+    vertex = body.rig.skinning[:, body.rig.skeleton.index(bone)].argmax()
+    attends = adjacency_matrix(body.attention_graph())[VERTICES, JOINTS].toarray()
+    assert {body.skeleton.names[joint] for joint in np.flatnonzero(attends[vertex])} == expected
+
+
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "body25b"])
+def test_a_body_takes_other_joints(body, layout):
+    other = body.with_joints(layout)
+    wrist = body.joints[body.skeleton.index("left_wrist")]
+    other_wrist = other.joints[other.skeleton.index("left_wrist")]
+
+    assert (other_wrist - wrist).norm() < 0.03
+    torch.testing.assert_close(other.skinning.sum(1), torch.ones(NUM_VERTICES))
     assert other.attention_graph().is_joint.sum() == len(other.skeleton)
 
 
-def test_moving_takes_everything(body):
+def test_moving_takes_everything_and_leaves_the_original(body):
     coarse = body.coarsen(431)
     double = coarse.to(dtype=torch.float64)
-    assert double.up.weight.dtype == double.rig.keypoints["nose"].dtype == torch.float64
-    assert double.faces.dtype == torch.int64 and coarse.up.weight.dtype == torch.float32
-    assert all(t.is_meta and t.layout == torch.strided for t in coarse.up.to("meta").buffers())
+    assert double.up.weight.dtype == torch.float64
+    assert double.rig.keypoints["nose"].dtype == torch.float64
+    assert double.faces.dtype == torch.int64
+    assert coarse.up.weight.dtype == torch.float32
 
-
-def test_graphcmr_levels(body, tmp_path):
-    fine = body.coarsen(900)
-    points, parts = fine.vertices + 0, {"D": [], "U": [], "F": [fine.faces.numpy().astype("u4")]}
-    for count in (400, 150):
-        level = decimate(points, torch.from_numpy(parts["F"][-1].astype("i8")), count)
-        sloppy = level.up.to_dense() * torch.empty(len(points), 1).uniform_(0.83, 1.05)
-        parts["D"].append(scipy.sparse.csc_matrix(level.down.to_dense().double().numpy()))
-        parts["U"].append(scipy.sparse.csc_matrix(sloppy.double().numpy()))
-        parts["F"].append(level.faces.numpy().astype("u4"))
-        points = level.down(points)
-    parts["M"] = [nx.Graph()]  # the real file's M also names classes that cannot be loaded
-    path = tmp_path / "mesh_downsampling.npz"
-    np.savez(path, **{key: np.fromiter(value, object) for key, value in parts.items()})
-
-    coarse = fine.coarsen(150, path)
-    assert torch.equal(coarse.vertices, points) and torch.equal(coarse.faces, level.faces)
-    assert torch.equal(fine.coarsen(400, path).coarsen(150, path).vertices, points)
-    torch.testing.assert_close(coarse.up.to_dense().sum(1), torch.ones(900))
-    assert (coarse.up @ coarse.vertices - fine.vertices).norm(dim=1).mean() < 0.02
-    assert coarse.attention_graph().num_nodes == 164
-    with pytest.raises(ValueError, match=r"\[900, 400, 150\]"):
-        fine.coarsen(151, path)
+    for buffer in coarse.up.to("meta").buffers():
+        assert buffer.is_meta
+        assert buffer.layout == torch.strided

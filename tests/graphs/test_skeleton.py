@@ -6,8 +6,10 @@ import torch
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LAYOUTS
 
+COCO = Skeleton.named("coco17")
+
 # Positions that the formats' own documents give.
-KNOWN = {
+PUBLISHED_INDICES = {
     "h36m16": {
         "pelvis": 0,
         "right_hip": 1,
@@ -71,15 +73,29 @@ KNOWN = {
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_layouts(name):
+def test_a_layout_has_its_published_joints(name):
     skeleton = Skeleton.named(name)
-    assert len(skeleton) == int(name.rstrip("b")[-2:])
-    assert {joint: skeleton.index(joint) for joint in KNOWN[name]} == KNOWN[name]
+    count_in_name = int(name.removesuffix("b")[-2:])
+    assert len(skeleton) == count_in_name
+    for joint, index in PUBLISHED_INDICES[name].items():
+        assert skeleton.index(joint) == index
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_layouts_edges_are_a_tree(name):
+    skeleton = Skeleton.named(name)
     assert nx.is_tree(nx.Graph(skeleton.edge_index.T.tolist()))
-    assert skeleton.edge_index.shape == (2, 2 * len(skeleton) - 2)
-    assert Skeleton.from_networkx(skeleton.to_networkx()) == skeleton
+    assert skeleton.edge_index.shape == (2, 2 * (len(skeleton) - 1))
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_layout_comes_back_from_networkx(name):
+    skeleton = Skeleton.named(name)
+    tree = skeleton.to_networkx()
+    assert Skeleton.from_networkx(tree) == skeleton
+
     root = skeleton.names[skeleton.parents.index(-1)]
-    assert Skeleton.from_networkx(skeleton.to_networkx().to_undirected(), root) == skeleton
+    assert Skeleton.from_networkx(tree.to_undirected(), root) == skeleton
 
 
 def test_published_parents():
@@ -93,21 +109,38 @@ def test_conversion_goes_by_name(source, target):
     source, target = Skeleton.named(source), Skeleton.named(target)
     points = torch.randn(2, len(source), 3)
     converted = source.convert(points, target)
+
     for name in set(source.names) & set(target.names):
         assert torch.equal(converted[:, target.index(name)], points[:, source.index(name)])
     for name in {"pelvis", "neck", "thorax"} & set(target.names):
         assert converted[:, target.index(name)].isfinite().all()
 
 
-def test_derived_and_missing_joints():
-    coco, points = Skeleton.named("coco17"), np.random.default_rng(0).uniform(0.1, 1, (17, 3))
-    h36m = coco.convert(points, "h36m17", confidence=True)
-    np.testing.assert_allclose(h36m[0], [*points[11:13, :2].mean(0), points[11:13, 2].min()])
-    np.testing.assert_allclose(h36m[7, :2], points[[5, 6, 11, 12], :2].mean(0))
-    points[11] = 0  # how OpenPose writes a missing joint
-    openpose = coco.convert(points, "body25", confidence=True)
-    for joint in (8, 19):  # the pelvis and a toe
-        np.testing.assert_equal(openpose[joint], [np.nan, np.nan, 0])
+def random_coco_keypoints():
+    return np.random.default_rng(0).uniform(0.1, 1, (17, 3))
+
+
+def test_a_derived_joint_has_the_mean_position_and_the_least_confidence():
+    keypoints = random_coco_keypoints()
+    hips = keypoints[[COCO.index("left_hip"), COCO.index("right_hip")]]
+    shoulders = keypoints[[COCO.index("left_shoulder"), COCO.index("right_shoulder")]]
+
+    h36m = Skeleton.named("h36m17")
+    converted = COCO.convert(keypoints, h36m, confidence=True)
+    pelvis = converted[h36m.index("pelvis")]
+    np.testing.assert_allclose(pelvis, [*hips[:, :2].mean(0), hips[:, 2].min()])
+    spine = converted[h36m.index("spine")]
+    np.testing.assert_allclose(spine[:2], np.vstack([shoulders, hips])[:, :2].mean(0))
+
+
+def test_a_joint_that_cannot_be_derived_is_missing():
+    keypoints = random_coco_keypoints()
+    keypoints[COCO.index("left_hip")] = 0  # how OpenPose writes a missing joint
+
+    body25 = Skeleton.named("body25")
+    converted = COCO.convert(keypoints, body25, confidence=True)
+    for name in ("pelvis", "left_big_toe"):
+        np.testing.assert_equal(converted[body25.index(name)], [np.nan, np.nan, 0])
 
 
 @pytest.mark.parametrize(
@@ -120,10 +153,7 @@ def test_derived_and_missing_joints():
         (lambda: Skeleton("aa", [-1, 0]), "repeated"),
         (lambda: Skeleton("ab", [-1]), "2 names but 1 parents"),
         (lambda: Skeleton.from_networkx(nx.cycle_graph(3)), "must be a tree"),
-        (
-            lambda: Skeleton.named("coco17").convert(torch.zeros(18, 2), "h36m17"),
-            r"\[\.\.\., 17, C\]",
-        ),
+        (lambda: COCO.convert(torch.zeros(18, 2), "h36m17"), r"\[\.\.\., 17, C\]"),
     ],
 )
 def test_bad_input_is_named(call, message):
