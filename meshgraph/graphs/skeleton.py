@@ -155,7 +155,8 @@ class Skeleton:
         if root not in tree:
             raise ValueError(f"the root {root!r} is not a node of the tree")
 
-        parent_of = dict(nx.bfs_predecessors(tree.to_undirected(as_view=True), root))
+        edges = nx.bfs_edges(tree.to_undirected(as_view=True), root)
+        parent_of = {child: parent for parent, child in edges}
         parents = [-1 if node == root else nodes.index(parent_of[node]) for node in nodes]
         return cls([str(node) for node in nodes], parents)
 
