@@ -17,6 +17,7 @@ FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 MAX_CHANNELS = {"cpu": 2048, "triton": 2048, "block": 256}
 """The widest head of each kernel, which holds a head in registers. ``"torch"`` has no limit."""
 
+_MIN_COMPUTE_CAPABILITY = (8, 0)
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
@@ -28,11 +29,11 @@ def is_interpreted() -> bool:
 
 @torch.compiler.assume_constant_result
 def _is_recent_gpu(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cuda.get_device_capability(device) >= _MIN_COMPUTE_CAPABILITY
 
 
 def _obstacle(backend: str, tensors: Sequence[Tensor], channels: int) -> str | None:
-    """Why a kernel cannot take ``tensors``."""
+    """Why a kernel cannot take ``tensors``, or ``None`` if it can."""
     if channels > MAX_CHANNELS[backend]:
         return f"it takes heads of up to {MAX_CHANNELS[backend]} channels, got {channels}"
     if backend == "cpu":
@@ -40,7 +41,10 @@ def _obstacle(backend: str, tensors: Sequence[Tensor], channels: int) -> str | N
             if not tensor.is_cpu:
                 return f"it needs CPU tensors, got {tensor.device}"
         return None
-    tensor = tensors[0]
+    return _triton_obstacle(tensors[0])
+
+
+def _triton_obstacle(tensor: Tensor) -> str | None:
     if not _HAS_TRITON:
         return "Triton is not installed; it comes with PyTorch's CUDA builds for Linux"
     if tensor.dtype == torch.float64:
@@ -62,16 +66,18 @@ def choose_backend(
     Args:
         offered: The op's backends, ``"torch"`` among them.
         tensors: The op's features, and any other inputs that may lie on another device.
-        channels: Of a head, for an op that holds one in registers.
+        channels: The width of a head, for an op that holds one in registers.
     """
     if backend == "auto":
         kernel = "cpu" if tensors[0].is_cpu else "triton"
         if kernel not in offered or _obstacle(kernel, tensors, channels) or needs_plain_ops():
             return "torch"
         return kernel
+
     if backend not in offered:
         raise ValueError(f"backend must be one of {('auto', *offered)}, got {backend!r}")
-    if backend != "torch" and (obstacle := _obstacle(backend, tensors, channels)):
+    obstacle = None if backend == "torch" else _obstacle(backend, tensors, channels)
+    if obstacle:
         raise ValueError(f"backend {backend!r} cannot serve this call: {obstacle}")
     return backend
 

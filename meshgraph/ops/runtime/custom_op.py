@@ -22,7 +22,13 @@ def _is_record(kind: Any) -> bool:
     return hasattr(kind, "_fields")
 
 
+def _spell_out_list(row: Sequence[Any]) -> tuple[Any, ...]:
+    """``(a, b, [c, d]) -> (a, b, c, d)``."""
+    return (*row[:-1], *row[-1])
+
+
 def _schema(arguments: type, result: Any) -> str:
+    """The op's schema, which PyTorch infers from a function that takes the record's fields."""
     parameters = [
         inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
         for name, kind in get_type_hints(arguments).items()
@@ -46,7 +52,7 @@ class CustomOp[Arguments: tuple[Any, ...], Result]:
         name: The op's name.
         run: The implementation, whose annotations give the schema. It takes a ``NamedTuple``, of
             which the first field is a tensor and only the last may be a ``list[Tensor]``. It
-            returns a tensor, a list of them or a ``NamedTuple`` of them.
+            returns a tensor or a ``NamedTuple`` of them; without ``backward``, also a list.
         fake: Returns an empty result, given the same arguments.
         setup: ``setup(ctx, arguments, result)`` keeps what ``backward`` needs.
         backward: ``backward(ctx, grad)``, where ``grad`` is built like the result. It returns a
@@ -61,45 +67,69 @@ class CustomOp[Arguments: tuple[Any, ...], Result]:
         setup: Callable[[Any, Arguments, Result], None] | None = None,
         backward: Callable[[Any, Any], tuple[Any, ...]] | None = None,
     ) -> None:
-        arguments, result = get_type_hints(run).values()
+        arguments_type, result_type = get_type_hints(run).values()
+        *_, last_type = get_type_hints(arguments_type).values()
         self._run = run
-        self._arguments = arguments
-        self._result = result if _is_record(result) else None
-        self._ends_in_list = [*get_type_hints(arguments).values()][-1] == list[Tensor]
+        self._arguments_record = arguments_type
+        self._result_record = result_type if _is_record(result_type) else None
+        self._ends_in_list = last_type == list[Tensor]
 
         # Inductor's CUDA graphs copy their inputs, which would hide a prepared pattern.
         tags = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
-        _library.define(name + _schema(arguments, result), tags=tags)
+        _library.define(name + _schema(arguments_type, result_type), tags=tags)
         _library.impl(name, self._by_position(run), "CompositeExplicitAutograd")
         self.op = getattr(torch.ops.meshgraph, name).default
         torch.library.register_fake(self.op, self._by_position(fake), lib=_library)
+
         self._apply = None
         if setup and backward:
             self._register_gradient(setup, backward)
             self._apply = self._eager_function(name, setup, backward).apply
 
+    def __call__(self, arguments: Arguments) -> Result:
+        if not is_eager() or type(arguments[0]) not in PLAIN_TENSOR_TYPES:
+            return self._named(self.op(*arguments))
+        if self._apply:
+            values = _spell_out_list(arguments) if self._ends_in_list else arguments
+            if needs_grad(values):
+                return self._named(self._apply(*values))
+        return self._run(arguments)
+
     def _named(self, result: Any) -> Any:
-        return result if self._result is None else self._result(*result)
+        """A result from PyTorch, as ``run`` returns it."""
+        return result if self._result_record is None else self._result_record(*result)
 
     def _unnamed(self, result: Any) -> Any:
-        return result if self._result is None else tuple(result)
+        """A result from ``run``, as PyTorch wants it."""
+        return result if self._result_record is None else tuple(result)
 
     def _by_position(self, function: Callable[[Arguments], Result]) -> Callable[..., Any]:
-        return lambda *values: self._unnamed(function(self._arguments(*values)))
+        def call(*values: Any) -> Any:
+            return self._unnamed(function(self._arguments_record(*values)))
+
+        return call
 
     def _gradient_row(
         self, backward: Callable[..., Any], ctx: Any, grads: Sequence[Any]
-    ) -> list[Any]:
-        """A gradient or ``None`` for each argument."""
-        named = backward(ctx, grads[0] if self._result is None else self._result(*grads))
-        return [getattr(named, name, None) for name in self._arguments._fields]
+    ) -> tuple[Any, ...]:
+        """A gradient or ``None`` for each argument, and a list of those for a list."""
+        grad = grads[0] if self._result_record is None else self._result_record(*grads)
+        by_name = backward(ctx, grad)._asdict()
+        row = list(map(by_name.get, self._arguments_record._fields))
+        if self._ends_in_list:
+            row[-1] = list(row[-1] or [None] * ctx.list_length)
+        return tuple(row)
 
     def _register_gradient(self, setup: Callable[..., None], backward: Callable[..., Any]) -> None:
+        """Gives the op its gradient for calls that go through the dispatcher."""
+
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-            setup(ctx, self._arguments(*inputs), self._named(output))
+            if self._ends_in_list:
+                ctx.list_length = len(inputs[-1])
+            setup(ctx, self._arguments_record(*inputs), self._named(output))
 
         def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-            return tuple(self._gradient_row(backward, ctx, grads))
+            return self._gradient_row(backward, ctx, grads)
 
         torch.library.register_autograd(
             self.op, differentiate, setup_context=setup_context, lib=_library
@@ -109,29 +139,20 @@ class CustomOp[Arguments: tuple[Any, ...], Result]:
         self, name: str, setup: Callable[..., None], backward: Callable[..., Any]
     ) -> Any:
         """The op as an ``autograd.Function``, which needs a final list of tensors spelled out."""
-        last = len(self._arguments._fields) - 1
+        last = len(self._arguments_record._fields) - 1
 
         def forward(ctx: Any, *values: Any) -> Any:
             if self._ends_in_list:
+                ctx.list_length = len(values) - last
                 values = (*values[:last], list(values[last:]))
-            arguments = self._arguments(*values)
+            arguments = self._arguments_record(*values)
             result = self._run(arguments)
             setup(ctx, arguments, result)
             return self._unnamed(result)
 
         def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-            return self._spelled_out(self._gradient_row(backward, ctx, grads))
+            row = self._gradient_row(backward, ctx, grads)
+            return _spell_out_list(row) if self._ends_in_list else row
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
         return type(name, (torch.autograd.Function,), methods)
-
-    def _spelled_out(self, row: Sequence[Any]) -> tuple[Any, ...]:
-        return (*row[:-1], *row[-1]) if self._ends_in_list else tuple(row)
-
-    def __call__(self, arguments: Arguments) -> Result:
-        if not is_eager() or type(arguments[0]) not in PLAIN_TENSOR_TYPES:
-            return self._named(self.op(*arguments))
-        values = self._spelled_out(arguments)
-        if self._apply and needs_grad(values):
-            return self._named(self._apply(*values))
-        return self._run(arguments)

@@ -33,14 +33,16 @@ def differentiable_gradients(
     """
     # Fresh views keep the gradients apart when one tensor is passed as several arguments.
     inputs = [x.view_as(x) if needs_grad([x]) else x for x in inputs]
+
     outputs = []
     grad_outputs = []
     for output, grad in zip(twin(*inputs), grads, strict=False):
         if grad is not None and output.requires_grad:
             outputs.append(output)
             grad_outputs.append(grad)
+
     leaves = [x for x in inputs if needs_grad([x])]
-    found = iter(
+    leaf_grads = iter(
         torch.autograd.grad(outputs, leaves, grad_outputs, create_graph=True, allow_unused=True)
     )
-    return tuple(next(found) if needs_grad([x]) else None for x in inputs)
+    return tuple(next(leaf_grads) if needs_grad([x]) else None for x in inputs)

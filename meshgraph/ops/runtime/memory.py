@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
+_HUGE_PAGE_BYTES = 2 << 20
+_MIN_BYTES_FOR_HUGE_PAGES = 2 * _HUGE_PAGE_BYTES
 _madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
 
 
@@ -19,10 +20,12 @@ def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = Non
     takes several times longer than the kernel that fills them.
     """
     tensor = like.new_empty(shape, dtype=dtype)
-    if _madvise and type(tensor) is Tensor and tensor.nbytes >= 2 * _HUGE_PAGE and tensor.is_cpu:
-        skip = -tensor.data_ptr() % mmap.PAGESIZE
-        start = ctypes.c_void_p(tensor.data_ptr() + skip)
-        _madvise(start, ctypes.c_size_t(tensor.nbytes - skip), mmap.MADV_HUGEPAGE)
+    has_memory = type(tensor) is Tensor  # a compiler's fake tensors have none
+    if _madvise and has_memory and tensor.nbytes >= _MIN_BYTES_FOR_HUGE_PAGES and tensor.is_cpu:
+        to_next_page = -tensor.data_ptr() % mmap.PAGESIZE
+        start = ctypes.c_void_p(tensor.data_ptr() + to_next_page)
+        length = ctypes.c_size_t(tensor.nbytes - to_next_page)
+        _madvise(start, length, mmap.MADV_HUGEPAGE)
     return tensor
 
 
@@ -37,5 +40,5 @@ def all_dense(*tensors: Tensor | None) -> list[Any]:
 
 
 def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Half precision is summed in float32."""
+    """The dtype in which values of ``dtype`` are summed: float32 for half precision."""
     return torch.float64 if dtype == torch.float64 else torch.float32

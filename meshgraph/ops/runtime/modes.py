@@ -38,6 +38,7 @@ def is_captured(tensor: Tensor) -> bool:
 
 
 def needs_grad(tensors: Iterable[Any]) -> bool:
+    """Whether autograd would record an op on these values. They need not all be tensors."""
     if torch.is_grad_enabled():
         for tensor in tensors:
             if isinstance(tensor, Tensor) and tensor.requires_grad:

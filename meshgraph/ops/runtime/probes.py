@@ -1,14 +1,22 @@
 """Every look at something private to torch, PyG, numba or timm.
 
 ``tests/ops/runtime/test_probes.py`` fails when one of those libraries changes what is read here.
+Numba is slow to load, so the functions that need it import it themselves.
 """
 
+import contextlib
+import ctypes
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as global_hooks
+
+_TORCH_LIBRARY_NAMES = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}
 
 
 def in_function_transform() -> bool:
@@ -17,18 +25,22 @@ def in_function_transform() -> bool:
 
 
 def in_forward_ad() -> bool:
+    """Whether the call is inside ``forward_ad.dual_level``."""
     return forward_ad._current_level >= 0
 
 
 def in_jit_trace() -> bool:
+    """Whether ``torch.jit.trace`` is recording the call."""
     return torch._C._get_tracing_state() is not None
 
 
 def in_dispatch_mode() -> bool:
+    """Whether a mode such as ``FlopCounterMode`` or ``FakeTensorMode`` sees each op."""
     return bool(torch._C._len_torch_dispatch_stack())
 
 
 def in_any_autocast() -> bool:
+    """Whether autocast is on for any kind of device."""
     return torch._C._is_any_autocast_enabled()
 
 
@@ -43,6 +55,7 @@ def edit_count(tensor: Tensor) -> int:
 
 
 def is_view(tensor: Tensor) -> bool:
+    """Whether autograd knows ``tensor`` as a view of another one."""
     return tensor._base is not None
 
 
@@ -51,23 +64,40 @@ def uncoalesced_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return matrix._indices(), matrix._values()
 
 
+def torch_parallel_for() -> Callable[..., int]:
+    """``parallel_for(begin, end, grain, callback, data)``, from PyTorch's C library.
+
+    It shares the range out among PyTorch's threads. Each calls the C function at the address
+    ``callback`` with ``(first, last, data)``, where ``data`` points to the given bytes.
+    """
+    name = _TORCH_LIBRARY_NAMES.get(sys.platform, "libtorch_cpu.so")
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
+    function = library.torch_parallel_for
+    integer = ctypes.c_int64
+    function.argtypes = [integer, integer, integer, ctypes.c_void_p, ctypes.c_char_p]
+    return function
+
+
 def is_batch_norm(module: nn.Module) -> bool:
-    """Of any rank, synchronised or lazy."""
+    """Whether ``module`` is a batch normalisation of any rank, synchronised and lazy ones too."""
     return isinstance(module, nn.modules.batchnorm._BatchNorm)
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
-    """By name, absent ones as ``None``. It is many times faster than ``named_parameters``."""
+    """The module's own parameters by name, with absent ones as ``None``.
+
+    It is many times faster than ``named_parameters``.
+    """
     return module._parameters
 
 
 def own_buffers(module: nn.Module) -> dict[str, Any]:
-    """As :func:`own_parameters`."""
+    """The module's own buffers, as in :func:`own_parameters`."""
     return module._buffers
 
 
 def own_children(module: nn.Module) -> dict[str, Any]:
-    """As :func:`own_parameters`."""
+    """The module's direct children, as in :func:`own_parameters`."""
     return module._modules
 
 
@@ -111,3 +141,27 @@ def copy_message_signatures(source: Any, target: Any) -> None:
 def output_stages(net: Any) -> list[int]:
     """The stages whose maps timm's ``EfficientNetFeatures`` returns. The stem is stage 0."""
     return list(net._stage_out_idx)
+
+
+def numba_cpu_features() -> str:
+    """The instruction sets that numba compiles for, as in ``"+avx2,-avx512f,+fma"``."""
+    from numba import config
+    from numba.core.codegen import get_host_cpu_features
+
+    return get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+
+def numba_without_allocator() -> dict[str, Any]:
+    """The options under which numba neither allocates arrays nor counts references to them."""
+    return {"_nrt": False}
+
+
+def compile_callback(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
+    """``numba.cfunc`` with a cache on disk, or without one where no folder can be written."""
+    from numba.core.ccallback import CFunc
+
+    callback = CFunc(function, (signature.args, signature.return_type), locals={}, options=options)
+    with contextlib.suppress(RuntimeError):
+        callback.enable_caching()
+    callback.compile()
+    return callback

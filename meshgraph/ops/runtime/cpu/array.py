@@ -21,8 +21,13 @@ from numba.extending import (
     type_callable,
 )
 
-from meshgraph.ops.runtime.cpu.vector import I32, I64, Builder, Vector, resize, splat
+from meshgraph.ops.runtime.cpu.item_access import ItemAccess
+from meshgraph.ops.runtime.cpu.registers import I32, I64, Builder
+from meshgraph.ops.runtime.cpu.vector import Vector
 
+CACHE_LINE = 64  # bytes
+
+# Each dtype's type in LLVM, and how the names of LLVM's intrinsics spell that.
 _ELEMENTS = {
     torch.float64: (ir.DoubleType(), "f64"),
     torch.float32: (ir.FloatType(), "f32"),
@@ -45,6 +50,10 @@ class Array(types.Type):
         clipped: Whether a block may overhang the last dimension, whose length is then
             ``array.size``. The overhang reads as zero and is not written.
         real: What a mask is widened to.
+
+    Attributes:
+        item: The numba type of ``array[...]``.
+        fields: The names of the int64 words that a value of this type is made of.
     """
 
     def __init__(
@@ -55,141 +64,29 @@ class Array(types.Type):
         clipped: bool = False,
         real: torch.dtype = torch.float32,
     ) -> None:
-        self.stored, self.rank, self.block, self.clipped = dtype, rank, block, clipped
+        self.stored = dtype
+        self.rank = rank
+        self.block = block
+        self.clipped = clipped
         self.element, self.suffix = _ELEMENTS[dtype]
-        wide = types.float64 if torch.float64 in (dtype, real) else types.float32
-        scalar = wide if dtype.is_floating_point else types.int64
-        self.item: Any = Vector(wide, *block) if block else scalar
+
+        self.fields = ["address", *(f"stride{axis}" for axis in range(rank - 1))]
+        if clipped:
+            self.fields.append("size")
+
+        float_type = types.float64 if torch.float64 in (dtype, real) else types.float32
+        scalar_type = float_type if dtype.is_floating_point else types.int64
+        self.item: Any = Vector(float_type, *block) if block else scalar_type
         super().__init__(f"Array({dtype}, {rank}, {self.item}, {clipped})")
 
 
 @register_model(Array)
 class _ArrayModel(models.StructModel):
     def __init__(self, manager: Any, kind: Array) -> None:
-        names = ["address", *(f"stride{i}" for i in range(kind.rank - 1))] + ["size"] * kind.clipped
-        super().__init__(manager, kind, [(name, types.int64) for name in names])
+        super().__init__(manager, kind, [(name, types.int64) for name in kind.fields])
 
 
 make_attribute_wrapper(Array, "size", "size")
-
-
-class _Access:
-    """Emits the loads and stores of one item."""
-
-    def __init__(self, context: Any, builder: Builder, signature: Any, args: Any) -> None:
-        self.builder = builder
-        self.kind, index_kind = signature.args[:2]
-        address, *fields = cgutils.unpack_tuple(builder, args[0], len(args[0].type.elements))
-        self.strides = [*fields[: self.kind.rank - 1], I64(1)]
-        if isinstance(index_kind, types.BaseTuple):
-            pairs = list(zip(cgutils.unpack_tuple(builder, args[1]), index_kind, strict=True))
-        else:
-            pairs = [(args[1], index_kind)]
-        index = [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
-        index += [I64(0)] * (self.kind.rank - len(index))
-        self.pointer = builder.inttoptr(address, self.kind.element.as_pointer())
-        for position, stride in zip(index, self.strides, strict=True):
-            self.pointer = builder.gep(self.pointer, [builder.mul(position, stride)])
-        self.room = builder.sub(fields[-1], index[-1]) if self.kind.clipped else None
-
-    def pieces(self) -> list[tuple[Any, int, int]]:
-        """The pointer, first column and used lanes of each register."""
-        builder, shape, pieces = self.builder, self.kind.item, []
-        for row in range(shape.rows):
-            offset = builder.mul(I64(row), self.strides[-2]) if row else I64(0)
-            for piece in range(shape.pieces):
-                column, used = piece * shape.lanes, shape.used_lanes(piece)
-                pointer = builder.gep(builder.gep(self.pointer, [offset]), [I64(column)])
-                kind = ir.VectorType(self.kind.element, used).as_pointer()
-                pieces.append((builder.bitcast(pointer, kind), column, used))
-        return pieces
-
-    def _masked(self, action: str, column: int, used: int, before: list, after: list) -> Any:
-        builder = self.builder
-        columns = ir.VectorType(I32, used)(list(range(column, column + used)))
-        room = splat(builder, builder.trunc(self.room, I32), used)
-        args = [*before, I32(1), builder.icmp_signed("<", columns, room), *after]
-        signature = ir.FunctionType(
-            after[0].type if after else ir.VoidType(), [a.type for a in args]
-        )
-        name = f"llvm.masked.{action}.v{used}{self.kind.suffix}.p0"
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-    def _widen(self, raw: Any) -> Any:
-        builder, count = self.builder, raw.type.count
-        floats = ir.VectorType(self.kind.item.element, count)
-        if self.kind.stored == torch.bfloat16:
-            words = ir.VectorType(I32, count)
-            return builder.bitcast(
-                builder.shl(builder.zext(raw, words), words([16] * count)), floats
-            )
-        if self.kind.stored == torch.bool:
-            return builder.uitofp(raw, floats)
-        return builder.fpext(raw, floats)
-
-    def _narrow(self, value: Any) -> Any:
-        builder, count = self.builder, value.type.count
-        stored = ir.VectorType(self.kind.element, count)
-        if self.kind.stored != torch.bfloat16:
-            return builder.fptrunc(value, stored)
-        words = ir.VectorType(I32, count)
-        bits, sixteen = builder.bitcast(value, words), words([16] * count)
-        odd = builder.and_(builder.lshr(bits, sixteen), words([1] * count))
-        nearest = builder.lshr(
-            builder.add(bits, builder.add(odd, words([0x7FFF] * count))), sixteen
-        )
-        is_nan = builder.fcmp_unordered("uno", value, value)
-        return builder.trunc(builder.select(is_nan, words([0x7FC0] * count), nearest), stored)
-
-    def _load_block(self, masked: bool) -> Any:
-        builder, shape, registers = self.builder, self.kind.item, []
-        for pointer, column, used in self.pieces():
-            if masked:
-                zero = ir.Constant(ir.VectorType(self.kind.element, used), None)
-                raw = self._masked("load", column, used, [pointer], [zero])
-            else:
-                raw = builder.load(pointer, align=1)
-            registers.append(self._widen(resize(builder, raw, used, shape.lanes)))
-        return shape.join(builder, registers)
-
-    def _store_block(self, registers: list[Any], masked: bool) -> None:
-        for (pointer, column, used), register in zip(self.pieces(), registers, strict=True):
-            raw = resize(self.builder, self._narrow(register), used, used)
-            if masked:
-                self._masked("store", column, used, [raw, pointer], [])
-            else:
-                self.builder.store(raw, pointer, align=1)
-
-    def _clip(self, emit: Any) -> None:
-        """Emits a plain access, and for clipped arrays a masked one for the last block."""
-        if not self.kind.clipped:
-            emit(False)
-            return
-        fits = self.builder.icmp_signed(">=", self.room, I64(self.kind.item.cols))
-        with self.builder.if_else(fits) as branches:
-            for branch, masked in zip(branches, (False, True), strict=True):
-                with branch:
-                    emit(masked)
-
-    def load(self, context: Any) -> Any:
-        builder = self.builder
-        if not self.kind.block:
-            value = builder.load(self.pointer)
-            return value if self.kind.stored.is_floating_point else builder.sext(value, I64)
-        result = cgutils.alloca_once(builder, context.get_value_type(self.kind.item))
-        self._clip(lambda masked: builder.store(self._load_block(masked), result))
-        return builder.load(result)
-
-    def store(self, context: Any, value: Any, kind: Any) -> None:
-        builder = self.builder
-        if self.kind.block:
-            registers = self.kind.item.spread(context, builder, value, kind)
-            self._clip(lambda masked: self._store_block(registers, masked))
-            return
-        value = context.cast(builder, value, kind, self.kind.item)
-        if not self.kind.stored.is_floating_point:
-            value = builder.trunc(value, self.kind.element)
-        builder.store(value, self.pointer)
 
 
 @type_callable(operator.getitem)
@@ -199,7 +96,7 @@ def _type_load(_: Any) -> Any:
 
 @lower_builtin(operator.getitem, Array, types.Any)
 def _load(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-    return _Access(context, builder, signature, args).load(context)
+    return ItemAccess(context, builder, signature, args).load()
 
 
 @type_callable(operator.setitem)
@@ -209,18 +106,19 @@ def _type_store(_: Any) -> Any:
 
 @lower_builtin(operator.setitem, Array, types.Any, types.Any)
 def _store(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-    _Access(context, builder, signature, args).store(context, args[2], signature.args[2])
+    ItemAccess(context, builder, signature, args).store(value=args[2], kind=signature.args[2])
     return context.get_dummy_value()
 
 
 @type_callable(bool)
-def _type_given(_: Any) -> Any:
+def _type_is_given(_: Any) -> Any:
     return lambda array: types.boolean if isinstance(array, Array) else None
 
 
 @lower_builtin(bool, Array)
-def _given(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-    return builder.icmp_signed("!=", builder.extract_value(args[0], 0), I64(0))
+def _is_given(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+    address = builder.extract_value(args[0], 0)
+    return builder.icmp_signed("!=", address, I64(0))
 
 
 @intrinsic
@@ -236,17 +134,35 @@ def full(_: Any, array: Any, value: Any) -> Any:
 @intrinsic
 def block_shape(_: Any, array: Any) -> Any:
     """The rows and columns of an item, as compile-time constants."""
-    shape = types.UniTuple(types.int64, 2)
-    return shape(array), lambda _, builder, *__: cgutils.pack_array(
-        builder, [*map(I64, array.block)]
-    )
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, [I64(length) for length in array.block])
+
+    return types.UniTuple(types.int64, 2)(array), generate
 
 
 @intrinsic(prefer_literal=True)
 def reblock(_: Any, array: Any, rows: Any, cols: Any) -> Any:
     """The same memory with items of another shape, given by constants."""
-    kind = Array(array.stored, array.rank, (rows.literal_value, cols.literal_value), array.clipped)
-    return kind(array, rows, cols), lambda _, __, ___, args: args[0]
+    result = Array(
+        array.stored, array.rank, (rows.literal_value, cols.literal_value), array.clipped
+    )
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        return args[0]
+
+    return result(array, rows, cols), generate
+
+
+def _emit_prefetch(builder: Builder, pointer: Any) -> None:
+    byte_pointer = ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [byte_pointer, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for_reading = I32(0)
+    into_second_level = I32(2)
+    as_data = I32(1)
+    address = builder.bitcast(pointer, byte_pointer)
+    builder.call(function, [address, for_reading, into_second_level, as_data])
 
 
 @intrinsic
@@ -254,13 +170,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Asks the cache for ``array[index]``."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> None:
-        byte = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        access = _Access(context, builder, signature, args)
-        for pointer, column, _ in access.pieces() if array.block else [(access.pointer, 0, 1)]:
-            if column * array.stored.itemsize % 64 == 0:
-                builder.call(hint, [builder.bitcast(pointer, byte), I32(0), I32(2), I32(1)])
+        access = ItemAccess(context, builder, signature, args)
+        if not array.block:
+            _emit_prefetch(builder, access.pointer)
+            return
+        for piece in access.pieces():
+            if piece.column * array.stored.itemsize % CACHE_LINE == 0:
+                _emit_prefetch(builder, piece.pointer)
 
     return types.void(array, index), generate
 
@@ -270,9 +186,12 @@ def starting_at(_: Any, array: Any, index: Any) -> Any:
     """The part of ``array`` that begins at ``index``."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        access = _Access(context, builder, signature, args)
-        part = builder.insert_value(args[0], builder.ptrtoint(access.pointer, I64), 0)
-        return builder.insert_value(part, access.room, array.rank) if array.clipped else part
+        access = ItemAccess(context, builder, signature, args)
+        address = builder.ptrtoint(access.pointer, I64)
+        part = builder.insert_value(args[0], address, array.fields.index("address"))
+        if array.clipped:
+            part = builder.insert_value(part, access.columns_left, array.fields.index("size"))
+        return part
 
     return array(array, index), generate
 
@@ -280,10 +199,10 @@ def starting_at(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def clipped_to(_: Any, array: Any, size: Any) -> Any:
     """The same memory, with a last dimension of ``size`` that blocks may overhang."""
-    kind = Array(array.stored, array.rank, array.block, clipped=True)
+    result = Array(array.stored, array.rank, array.block, clipped=True)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        fields = [builder.extract_value(args[0], i) for i in range(array.rank)]
-        return cgutils.make_anonymous_struct(builder, [*fields, args[1]])
+        address_and_strides = [builder.extract_value(args[0], i) for i in range(array.rank)]
+        return cgutils.make_anonymous_struct(builder, [*address_and_strides, args[1]])
 
-    return kind(array, types.int64), generate
+    return result(array, types.int64), generate

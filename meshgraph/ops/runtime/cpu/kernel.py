@@ -5,13 +5,10 @@ own would fight PyTorch's spinning threads for the cores, ignore ``torch.set_num
 in forked DataLoader workers.
 """
 
-import contextlib
-import ctypes
 import functools
 import hashlib
 import inspect
 import struct
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -20,24 +17,25 @@ from typing import Any
 import numba
 import torch
 from numba import types
-from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from meshgraph.ops.runtime.cpu.array import Array
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.cpu.array import CACHE_LINE, Array
 from meshgraph.ops.runtime.cpu.record import Record, read_record
-from meshgraph.ops.runtime.cpu.vector import I64, Builder
+from meshgraph.ops.runtime.cpu.registers import I64, Builder
 
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", **probes.numba_without_allocator()}
 _MIN_WORK_PER_THREAD = 50_000  # multiply-adds; for less, waking a thread costs more than it saves
+
+# A call's frame is this header, the kernel's arguments, and then a task counter for each thread.
+# The header holds the offset of the counters, the number of tasks and the number of threads.
+_HEADER = struct.Struct("qqq")
+_COMMON_KINDS = {"int": types.int64, "float": types.float64, "Index": Array(torch.int32, 1)}
 
 inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """Decorates a function that kernels call."""
 
-_LIBRARY = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}.get(
-    sys.platform, "libtorch_cpu.so"
-)
-_parallel_for = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / _LIBRARY)).torch_parallel_for
-_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
+_parallel_for = probes.torch_parallel_for()
 
 
 def thread_count(work: int) -> int:
@@ -46,7 +44,9 @@ def thread_count(work: int) -> int:
 
 
 @intrinsic
-def _claim(_: Any, address: Any) -> Any:
+def _fetch_and_increment(_: Any, address: Any) -> Any:
+    """Atomically adds 1 to the int64 at ``address``, and returns what it held before."""
+
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
         counter = builder.inttoptr(args[0], I64.as_pointer())
         return builder.atomic_rmw("add", counter, I64(1), "monotonic")
@@ -54,19 +54,20 @@ def _claim(_: Any, address: Any) -> Any:
     return types.int64(address), generate
 
 
-# Each kernel has a copy of _run_tasks in which these two are its own.
+# Placeholders. Each kernel has a copy of _run_tasks, in whose globals these two are its own.
 _body: Any = None
-_FRAME: Any = None
+_FRAME_TYPE: Any = None
 
 
-def _run_tasks(first: int, last: int, frame: int) -> None:
+def _run_tasks(first_thread: int, last_thread: int, frame: int) -> None:
     """Each thread works through its own run of tasks, then helps with the others' runs."""
-    counters, tasks, threads, args = read_record(frame, _FRAME)
-    for thread in range(first, last):
+    counters_offset, tasks, threads, args = read_record(frame, _FRAME_TYPE)
+    for thread in range(first_thread, last_thread):
         for turn in range(threads):
             owner = (thread + turn) % threads
+            counter = frame + counters_offset + CACHE_LINE * owner
             while True:
-                task = owner * tasks // threads + _claim(frame + counters + 64 * owner)
+                task = owner * tasks // threads + _fetch_and_increment(counter)
                 if task >= (owner + 1) * tasks // threads:
                     break
                 _body(task, thread, *args)
@@ -74,11 +75,29 @@ def _run_tasks(first: int, last: int, frame: int) -> None:
 
 @functools.cache
 def _source_digest() -> str:
-    """Numba notices edits to one file only, and a kernel is made of several."""
-    runtime = Path(__file__).parent
-    ops = runtime.parents[1]
-    sources = sorted([*runtime.glob("*.py"), *ops.glob("*/cpu*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    """A hash of every module of ``meshgraph.ops``.
+
+    Numba notices edits to one file only, but a kernel inlines functions and constants from many.
+    """
+    ops = Path(__file__).parents[2]
+    digest = hashlib.sha256()
+    for path in sorted(ops.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _entry_point(function: Callable[..., None], arguments: Record) -> FunctionType:
+    """A copy of :func:`_run_tasks` that runs ``function``."""
+    frame_type = types.Tuple((types.int64, types.int64, types.int64, arguments.type))
+    scope = {**globals(), "_body": inline(function), "_FRAME_TYPE": frame_type}
+    entry = FunctionType(_run_tasks.__code__, scope)
+
+    # Numba names a cache file after the function. With one file for each specialisation,
+    # concurrent processes cannot mix them up.
+    identity = f"{function.__module__}{frame_type}{_source_digest()}"
+    suffix = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    entry.__qualname__ = f"{function.__name__}_{suffix}"
+    return entry
 
 
 class Kernel:
@@ -89,34 +108,26 @@ class Kernel:
 
     Args:
         function: Its annotations name the argument types: ``int``, ``float``, ``Index`` (an int32
-            vector) or a key of ``kinds``.
+            vector) or a key of ``kinds``. It and all that it uses must lie in ``meshgraph.ops``,
+            or the cache on disk will miss edits.
         kinds: The array and table types that this specialisation uses.
     """
 
     def __init__(self, function: Callable[..., None], **kinds: Any) -> None:
-        known = {
-            "int": types.int64,
-            "float": types.float64,
-            "Index": Array(torch.int32, 1),
-            **kinds,
-        }
-        parameters = list(inspect.signature(function).parameters.values())[2:]
-        self._record = Record([known[parameter.annotation] for parameter in parameters])
-        frame = types.Tuple((*[types.int64] * 3, self._record.type))
-        scope = {**globals(), "_body": inline(function), "_FRAME": frame}
-        entry = FunctionType(_run_tasks.__code__, scope)
-        # One cache file for each specialisation, so concurrent processes cannot mix them up.
-        identity = f"{function.__module__}{frame}{_source_digest()}".encode()
-        entry.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:20]}"
-        self._compiled = CFunc(entry, ((types.int64,) * 3, types.void), {}, _OPTIONS)
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            self._compiled.enable_caching()
-        self._compiled.compile()
+        kinds = _COMMON_KINDS | kinds
+        _task, _thread, *parameters = inspect.signature(function).parameters.values()
+        self._record = Record([kinds[parameter.annotation] for parameter in parameters])
+
+        entry = _entry_point(function, self._record)
+        signature = types.void(types.int64, types.int64, types.int64)
+        self._compiled = probes.compile_callback(entry, signature, _OPTIONS)
         self._address = self._compiled.address
 
     def __call__(self, tasks: int, threads: int, *args: Any) -> None:
-        packed = self._record.pack(args)
+        """Runs the tasks ``0`` to ``tasks - 1`` on up to ``threads`` threads, and waits."""
         threads = min(threads, tasks)
-        # The task counters follow the arguments, each on a cache line of its own.
-        header = struct.pack("qqq", 24 + len(packed) + 64, tasks, threads)
-        _parallel_for(0, threads, 1, self._address, header + packed + bytes(64 * threads + 64))
+        arguments = self._record.pack(args)
+        # Each counter has a cache line of its own, and an empty one parts them from the arguments.
+        counters = bytes(CACHE_LINE * (threads + 1))
+        header = _HEADER.pack(_HEADER.size + len(arguments) + CACHE_LINE, tasks, threads)
+        _parallel_for(0, threads, 1, self._address, header + arguments + counters)

@@ -11,7 +11,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from torch import Tensor
 
 from meshgraph.ops.runtime.cpu.array import Array
-from meshgraph.ops.runtime.cpu.vector import I64, Builder
+from meshgraph.ops.runtime.cpu.registers import I64, Builder
 
 
 class Table(types.Type):
@@ -28,7 +28,7 @@ class _TableModel(models.PrimitiveModel):
         super().__init__(manager, kind, I64)
 
 
-def _load(context: Any, builder: Builder, row: Any, address: Any, index: Any) -> Any:
+def _load_row(context: Any, builder: Builder, row: Any, address: Any, index: Any) -> Any:
     first = builder.inttoptr(address, context.get_value_type(row).as_pointer())
     return builder.load(builder.gep(first, [index]), align=8)
 
@@ -40,47 +40,74 @@ def _type_row(_: Any) -> Any:
 
 @lower_builtin(operator.getitem, Table, types.Integer)
 def _row(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-    return _load(context, builder, signature.return_type, *args)
+    address, index = args
+    return _load_row(context, builder, signature.return_type, address, index)
 
 
 @intrinsic
 def read_record(_: Any, address: Any, kind: Any) -> Any:
     """Reads the tuple of type ``kind`` at ``address``."""
     row = kind.instance_type
-    return row(address, kind), lambda context, builder, _, args: _load(
-        context, builder, row, args[0], I64(0)
-    )
+
+    def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
+        return _load_row(context, builder, row, args[0], I64(0))
+
+    return row(address, kind), generate
+
+
+def _struct_code(kind: Any) -> str:
+    """The format of a value's 64-bit words, for :mod:`struct`."""
+    if isinstance(kind, Array):
+        return "q" * len(kind.fields)
+    return "d" if kind == types.float64 else "q"
 
 
 class Record:
-    """The C layout of a tuple of arrays, integers and floats."""
+    """The C layout of a tuple of arrays, integers and floats.
+
+    Attributes:
+        type: The numba type of one such tuple.
+        table: The numba type of many, as :meth:`pack_table` lays them out.
+    """
 
     def __init__(self, kinds: Sequence[Any]) -> None:
         self.type = types.Tuple(tuple(kinds))
         self.table = Table(self.type)
-        sizes = [k.rank + k.clipped if isinstance(k, Array) else 0 for k in kinds]
-        self._addresses = [place for place, size in enumerate(sizes) if size == 1]
+        self._struct = struct.Struct("".join(map(_struct_code, kinds)))
+
+        self._one_word_arrays: list[int] = []
+        self._longer_arrays: list[tuple[int, int, bool]] = []
+        for place, kind in enumerate(kinds):
+            if not isinstance(kind, Array):
+                continue
+            if len(kind.fields) == 1:
+                self._one_word_arrays.append(place)
+            else:
+                self._longer_arrays.append((place, kind.rank, kind.clipped))
         # Last first, so that widening one to several words does not move those still to come.
-        self._strided = [(i, k.rank, k.clipped) for i, k in enumerate(kinds) if sizes[i] > 1][::-1]
-        codes = [
-            "d" if kind == types.float64 else "q" * max(size, 1)
-            for kind, size in zip(kinds, sizes, strict=True)
-        ]
-        self._struct = struct.Struct("".join(codes))
+        self._longer_arrays.reverse()
 
     def pack(self, args: Sequence[Any]) -> bytes:
+        """Numbers as they are, and each tensor as its ``Array.fields``: zeros for ``None``."""
         words = list(args)
-        for place in self._addresses:
-            words[place] = 0 if (arg := args[place]) is None else arg.data_ptr()
-        for place, rank, clipped in self._strided:
-            if (arg := args[place]) is None:
-                words[place : place + 1] = (0,) * (rank + clipped)
-                continue
-            strides = arg.stride()[:-1] if rank > 1 else ()
-            array = (arg.data_ptr(), *(0,) * (rank - 1 - len(strides)), *strides)
-            words[place : place + 1] = (*array, arg.shape[-1]) if clipped else array
+        for place in self._one_word_arrays:
+            tensor = args[place]
+            words[place] = 0 if tensor is None else tensor.data_ptr()
+
+        for place, rank, clipped in self._longer_arrays:
+            tensor = args[place]
+            if tensor is None:
+                fields = (0,) * (rank + 1 if clipped else rank)
+            else:
+                strides = tensor.stride()[:-1] if rank > 1 else ()
+                broadcast_strides = (0,) * (rank - 1 - len(strides))
+                fields = (tensor.data_ptr(), *broadcast_strides, *strides)
+                if clipped:
+                    fields += (tensor.shape[-1],)
+            words[place : place + 1] = fields
         return self._struct.pack(*words)
 
     def pack_table(self, rows: Sequence[Sequence[Any]]) -> Tensor:
         """The memory of a :class:`Table`. It does not keep the rows' tensors alive."""
-        return torch.frombuffer(bytearray(b"".join(map(self.pack, rows))), dtype=torch.uint8)
+        packed = b"".join(map(self.pack, rows))
+        return torch.frombuffer(bytearray(packed), dtype=torch.uint8)

@@ -4,52 +4,73 @@ Left to itself LLVM keeps accumulators in memory, uses half-width registers and 
 ``exp``. A :class:`Vector` fixes its shape at compile time, so ``total += weigh(p, row)`` becomes a
 straight run of fused multiply-adds. Operands of ``+ - * /`` are vectors of one shape, scalars, or
 1 x 1 vectors, which are broadcast.
+
+Kernels call the functions marked ``@intrinsic`` without the first argument. Numba runs each at
+compile time on the types of the arguments, and it returns a signature and a code generator.
 """
 
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256 if "+avx" in _FEATURES else 128
+from meshgraph.ops.runtime import probes
+from meshgraph.ops.runtime.cpu.registers import (
+    I32,
+    Builder,
+    Register,
+    call_llvm,
+    exp_of_lanes,
+    resize,
+    shuffle,
+    splat,
+    sum_each_register,
+)
+
+_FEATURES = probes.numba_cpu_features()
+if "+avx512f" in _FEATURES:
+    REGISTER_BITS = 512
+elif "+avx" in _FEATURES:
+    REGISTER_BITS = 256
+else:
+    REGISTER_BITS = 128
 REGISTER_COUNT = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-type Builder = Any  # an llvmlite IRBuilder
-type Registers = list[Any]
+# This allows fused multiply-adds and nothing else: NaN and infinity keep their meaning.
+_CONTRACT = ["contract"]
 
 
 class Vector(types.Type):
     """``rows`` x ``cols`` floats. Each row takes ``pieces`` registers of ``lanes`` lanes."""
 
     def __init__(self, dtype: types.Float, rows: int, cols: int) -> None:
-        self.dtype, self.rows, self.cols = dtype, rows, cols
-        self.lanes = min(REGISTER_BITS // dtype.bitwidth, 1 << (cols - 1).bit_length())
+        self.dtype = dtype
+        self.rows = rows
+        self.cols = cols
+        next_power_of_two = 1 << (cols - 1).bit_length()
+        self.lanes = min(REGISTER_BITS // dtype.bitwidth, next_power_of_two)
         self.pieces = -(-cols // self.lanes)
         self.element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
         self.register = ir.VectorType(self.element, self.lanes)
         super().__init__(f"Vector({dtype}, {rows}, {cols})")
 
-    def split(self, builder: Builder, value: Any) -> Registers:
+    def split(self, builder: Builder, value: Any) -> list[Register]:
+        """The registers of a value of this type, row by row."""
         return [builder.extract_value(value, i) for i in range(self.rows * self.pieces)]
 
-    def join(self, builder: Builder, registers: Registers) -> Any:
+    def join(self, builder: Builder, registers: list[Register]) -> Any:
+        """The inverse of :meth:`split`."""
         return cgutils.pack_array(builder, registers)
 
-    def constant(self, value: float) -> Any:
-        return ir.Constant(self.register, [value] * self.lanes)
-
     def used_lanes(self, piece: int) -> int:
+        """How many lanes of a row's register hold columns. Only the last may have spare ones."""
         return min(self.lanes, self.cols - piece * self.lanes)
 
-    def spread(self, context: Any, builder: Builder, value: Any, kind: Any) -> Registers:
+    def spread(self, context: Any, builder: Builder, value: Any, kind: Any) -> list[Register]:
         """The registers of ``value``, of numba type ``kind``, broadcast to this shape."""
         if kind == self:
             return self.split(builder, value)
@@ -66,143 +87,98 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.ArrayType(kind.register, kind.rows * kind.pieces))
 
 
-def shuffle(builder: Builder, first: Any, lanes: Sequence[int], second: Any = None) -> Any:
-    """Picks ``lanes`` from two registers laid end to end; the second is zero by default."""
-    second = ir.Constant(first.type, None) if second is None else second
-    mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
-    return builder.shuffle_vector(first, second, mask)
-
-
-def splat(builder: Builder, scalar: Any, lanes: int) -> Any:
-    single = ir.Constant(ir.VectorType(scalar.type, 1), None)
-    return shuffle(builder, builder.insert_element(single, scalar, I32(0)), [0] * lanes)
-
-
-def resize(builder: Builder, register: Any, used: int, lanes: int) -> Any:
-    """The first ``used`` lanes of a register, padded with zeros to ``lanes``."""
-    if used == lanes == register.type.count:
-        return register
-    return shuffle(builder, register, [*range(used), *[register.type.count] * (lanes - used)])
-
-
-def _common_shape(kinds: Sequence[Any]) -> Vector | None:
+def _common_shape(*kinds: Any) -> Vector | None:
+    """The type that operands are broadcast to, or ``None`` if there is no such vector."""
     if not all(isinstance(kind, Vector | types.Number) for kind in kinds):
         return None
     vectors = {kind for kind in kinds if isinstance(kind, Vector)}
-    wide = {kind for kind in vectors if kind.rows * kind.cols > 1} or vectors
-    return wide.pop() if len(wide) == 1 else None
+    larger_than_one = {kind for kind in vectors if kind.rows * kind.cols > 1}
+    shapes = larger_than_one or vectors
+    return shapes.pop() if len(shapes) == 1 else None
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Code generation that applies ``emit(builder, shape, *registers)`` to each register."""
+def _lanewise(emit: Callable[..., Register]) -> Callable[..., Any]:
+    """Code generation that calls ``emit(builder, *operands)`` for each register of the result."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
         shape = signature.return_type
-        pairs = zip(args, signature.args, strict=True)
-        operands = [shape.spread(context, builder, value, kind) for value, kind in pairs]
-        return shape.join(builder, [emit(builder, shape, *r) for r in zip(*operands, strict=True)])
+        typed_args = zip(args, signature.args, strict=True)
+        operands = [shape.spread(context, builder, value, kind) for value, kind in typed_args]
+        results = [emit(builder, *registers) for registers in zip(*operands, strict=True)]
+        return shape.join(builder, results)
 
     return generate
 
 
-def _define_operator(symbol: Any, instruction: str) -> None:
-    # "contract" allows fused multiply-adds and nothing else: NaN and infinity keep their meaning.
-    generate = _lanewise(lambda b, _, x, y: getattr(b, instruction)(x, y, flags=["contract"]))
-    type_callable(symbol)(lambda _: lambda x, y: _common_shape((x, y)))
-    for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-        lower_builtin(symbol, *pair)(generate)
+def _define_operator(instruction: str, *operators: Any) -> None:
+    """Makes Python's ``operators`` apply an LLVM instruction to vectors."""
+
+    def emit(builder: Builder, left: Register, right: Register) -> Register:
+        return getattr(builder, instruction)(left, right, flags=_CONTRACT)
+
+    def make_typer(context: Any) -> Any:
+        return lambda left, right: _common_shape(left, right)
+
+    for symbol in operators:
+        type_callable(symbol)(make_typer)
+        for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(symbol, *operands)(_lanewise(emit))
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define_operator(getattr(operator, _name), _instruction)
-    _define_operator(getattr(operator, f"i{_name}"), _instruction)
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv, operator.itruediv)
 
 
 @intrinsic
 def where_above(_: Any, x: Any, limit: Any, above: Any, otherwise: Any) -> Any:
     """``above`` in the lanes where ``x > limit``, and ``otherwise`` elsewhere, NaN included."""
-    shape: Any = _common_shape((x, limit, above, otherwise))
-    select = _lanewise(lambda b, _, u, v, yes, no: b.select(b.fcmp_ordered(">", u, v), yes, no))
-    return shape(x, limit, above, otherwise), select
 
+    def emit(builder: Builder, x: Any, limit: Any, above: Any, otherwise: Any) -> Register:
+        return builder.select(builder.fcmp_ordered(">", x, limit), above, otherwise)
 
-def _call(builder: Builder, name: str, shape: Vector, *args: Any) -> Any:
-    signature = ir.FunctionType(shape.register, [shape.register] * len(args))
-    symbol = f"llvm.{name}.v{shape.lanes}f{shape.dtype.bitwidth}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), args)
+    shape: Any = _common_shape(x, limit, above, otherwise)
+    return shape(x, limit, above, otherwise), _lanewise(emit)
 
 
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
-    return x(x), _lanewise(lambda builder, shape, value: _call(builder, "sqrt", shape, value))
-
-
-def _emit_exp(builder: Builder, shape: Vector, x: Any) -> Any:
-    single = shape.dtype.bitwidth == 32
-    mantissa, exponent_bias, degree, cutoff = (23, 127, 7, -70) if single else (52, 1023, 13, -600)
-    ln2_high, ln2_low = 0.693359375, -2.1219444005469058e-4  # the first times n is exact
-
-    def multiply_add(a: Any, b: Any, c: Any) -> Any:
-        return _call(builder, "fmuladd", shape, a, b, c)
-
-    # exp(x) = 2^n exp(r). Adding 1.5 * 2^mantissa rounds n and leaves it in the lowest bits.
-    shifter = shape.constant(1.5 * 2**mantissa + exponent_bias)
-    shifted = multiply_add(x, shape.constant(1 / math.log(2)), shifter)
-    n = builder.fsub(shifted, shifter)
-    r = multiply_add(n, shape.constant(-ln2_low), multiply_add(n, shape.constant(-ln2_high), x))
-    series = shape.constant(1 / math.factorial(degree))
-    for term in reversed(range(degree)):
-        series = multiply_add(series, r, shape.constant(1 / math.factorial(term)))
-    integers = ir.VectorType(ir.IntType(shape.dtype.bitwidth), shape.lanes)
-    bits = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * shape.lanes))
-    result = builder.fmul(series, builder.bitcast(bits, shape.register))
-    negligible = builder.fcmp_ordered("<", x, shape.constant(cutoff))
-    return builder.select(negligible, shape.constant(0), result)
+    """The square root of each lane."""
+    return x(x), _lanewise(lambda builder, register: call_llvm(builder, "sqrt", register))
 
 
 @intrinsic
 def exp(_: Any, x: Any) -> Any:
     """``exp`` of ``x <= 0``. Tiny results become 0, since denormal products are slow."""
-    return x(x), _lanewise(_emit_exp)
+    return x(x), _lanewise(exp_of_lanes)
 
 
-def _row_sums(builder: Builder, shape: Vector, registers: Registers) -> Any:
-    """Sums each row's lanes, two rows a shuffle, into one register with a lane for each row."""
-    result = Vector(shape.dtype, 1, shape.rows)
-    tail = shape.used_lanes(shape.pieces - 1)
+def _row_sums(builder: Builder, shape: Vector, registers: list[Register]) -> Register:
+    """One register with a lane for each row's sum."""
+    lanes_in_last = shape.used_lanes(shape.pieces - 1)
     rows = []
     for start in range(0, len(registers), shape.pieces):
         *whole, last = registers[start : start + shape.pieces]
-        total = resize(builder, last, tail, shape.lanes)
+        total = resize(builder, last, lanes_in_last, shape.lanes)
         for register in whole:
-            total = builder.fadd(total, register, flags=["contract"])
+            total = builder.fadd(total, register, flags=_CONTRACT)
         rows.append(total)
-    rows += [shape.constant(0)] * (result.lanes - len(rows))
-    span = shape.lanes  # how many lanes still belong to one row
-    while span > 1 or len(rows) > 1:
-        pairs = list(zip(rows[::2], rows[1::2], strict=False)) or [(rows[0], None)]
-        lanes = range(rows[0].type.count * min(len(rows), 2))
-        if span == 1:
-            rows = [shuffle(builder, a, lanes, b) for a, b in pairs]
-            continue
-        low = [lane for lane in lanes if lane % span < span // 2]
-        span //= 2
-        high = [lane + span for lane in low]
-        rows = [
-            builder.fadd(shuffle(builder, a, low, b), shuffle(builder, a, high, b))
-            for a, b in pairs
-        ]
-    return result.join(builder, rows)
+
+    zero_rows = Vector(shape.dtype, 1, shape.rows).lanes - len(rows)
+    rows += [ir.Constant(shape.register, None)] * zero_rows
+    return sum_each_register(builder, rows)
 
 
 @intrinsic
 def row_sums(_: Any, x: Any) -> Any:
     """``[rows, cols] -> [1, rows]``. There may be as many rows as a register has lanes."""
+    result = Vector(x.dtype, 1, x.rows)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        return _row_sums(builder, x, x.split(builder, args[0]))
+        return result.join(builder, [_row_sums(builder, x, x.split(builder, args[0]))])
 
-    return Vector(x.dtype, 1, x.rows)(x), generate
+    return result(x), generate
 
 
 @intrinsic
@@ -210,10 +186,10 @@ def weigh(_: Any, weights: Any, x: Any) -> Any:
     """Multiplies each row of ``x`` ``[rows, cols]`` by its entry in ``weights`` ``[1, rows]``."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        (factors,) = weights.split(builder, args[0])
-        rows = [shuffle(builder, factors, [row] * x.lanes) for row in range(x.rows)]
+        (all_weights,) = weights.split(builder, args[0])
+        row_weights = [shuffle(builder, all_weights, [row] * x.lanes) for row in range(x.rows)]
         products = [
-            builder.fmul(rows[i // x.pieces], register, flags=["contract"])
+            builder.fmul(row_weights[i // x.pieces], register, flags=_CONTRACT)
             for i, register in enumerate(x.split(builder, args[1]))
         ]
         return x.join(builder, products)
@@ -226,7 +202,9 @@ def sum_like(_: Any, x: Any, like: Any) -> Any:
     """``x`` itself if it is shaped like ``like``, and its sum if that is 1 x 1."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        return args[0] if x == like else _row_sums(builder, x, x.split(builder, args[0]))
+        if x == like:
+            return args[0]
+        return like.join(builder, [_row_sums(builder, x, x.split(builder, args[0]))])
 
     return like(x, like), generate
 
@@ -234,26 +212,27 @@ def sum_like(_: Any, x: Any, like: Any) -> Any:
 @intrinsic
 def totals(_: Any, vectors: Any) -> Any:
     """The sum of each vector in a tuple of one-row vectors, as scalars."""
-    shape = Vector(vectors.dtype.dtype, vectors.count, vectors.dtype.cols)
+    row_type = vectors.dtype
+    stacked = Vector(row_type.dtype, vectors.count, row_type.cols)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        rows = cgutils.unpack_tuple(builder, args[0])
-        registers = [register for row in rows for register in vectors.dtype.split(builder, row)]
-        sums = builder.extract_value(_row_sums(builder, shape, registers), 0)
-        return cgutils.pack_array(
-            builder, [builder.extract_element(sums, I32(i)) for i in range(shape.rows)]
-        )
+        registers = []
+        for row in cgutils.unpack_tuple(builder, args[0]):
+            registers += row_type.split(builder, row)
+        sums = _row_sums(builder, stacked, registers)
+        scalars = [builder.extract_element(sums, I32(row)) for row in range(stacked.rows)]
+        return cgutils.pack_array(builder, scalars)
 
-    return types.UniTuple(shape.dtype, shape.rows)(vectors), generate
+    return types.UniTuple(stacked.dtype, stacked.rows)(vectors), generate
 
 
 @intrinsic
 def evens(_: Any, x: Any) -> Any:
     """Every other lane of a row that fills two registers."""
-    shape = Vector(x.dtype, 1, x.lanes)
+    result = Vector(x.dtype, 1, x.lanes)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
         first, second = x.split(builder, args[0])
-        return shape.join(builder, [shuffle(builder, first, range(0, x.cols, 2), second)])
+        return result.join(builder, [shuffle(builder, first, range(0, x.cols, 2), second)])
 
-    return shape(x), generate
+    return result(x), generate
