@@ -13,6 +13,11 @@ HUB_DEGREE = 64  # on a GPU, a node with more edges than this has programs of it
 class Adjacency:
     """Compressed sparse rows, in int32. Within a row, edges keep the caller's order.
 
+    Args:
+        rows: ``[E]``, the end that each edge is grouped by.
+        columns: ``[E]``, its other end.
+        find_hubs: Whether a GPU looks for :attr:`hubs`, which makes the host wait for it.
+
     Attributes:
         ptr: ``[rows + 1]``. Row ``i`` owns the slots ``ptr[i]:ptr[i + 1]``.
         neighbour: ``[E]``, the other end of the edge in each slot.
@@ -23,19 +28,27 @@ class Adjacency:
 
     def __init__(self, rows: Tensor, columns: Tensor, num_rows: int, find_hubs: bool) -> None:
         if rows.is_cpu:
-            sort = load_kernels("cpu", "pattern").sort_edges
-            self.ptr, self.neighbour, self.edge, self.tiles, self.largest_tile = sort(
-                rows, columns, num_rows
-            )
-            self.num_tiles = len(self.tiles) - 1
-            return
+            self._sort_on_cpu(rows, columns, num_rows)
+        else:
+            self._sort_on_device(rows, columns, num_rows)
+            # Found now and not on first use, when a CUDA graph might be recording.
+            self.hubs = self.hubs if find_hubs else None
+
+    def _sort_on_cpu(self, rows: Tensor, columns: Tensor, num_rows: int) -> None:
+        edges = load_kernels("cpu", "pattern").sort_edges(rows, columns, num_rows)
+        self.ptr = edges.ptr
+        self.neighbour = edges.neighbour
+        self.edge = edges.edge
+        self.tiles = edges.tiles
+        self.num_tiles = len(edges.tiles) - 1
+        self.largest_tile = edges.largest_tile
+
+    def _sort_on_device(self, rows: Tensor, columns: Tensor, num_rows: int) -> None:
         sorted_rows, order = rows.int().sort(stable=True)
         boundaries = torch.arange(num_rows + 1, dtype=torch.int32, device=rows.device)
         self.ptr = torch.searchsorted(sorted_rows, boundaries, out_int32=True)
         self.neighbour = columns.index_select(0, order).int()
         self.edge = order.int()
-        # Found now, so that a pattern which a CUDA graph meets unprepared keeps nothing half made.
-        self.hubs = self.hubs if find_hubs else None
 
     @cached_property
     def hubs(self) -> Tensor | None:
@@ -44,4 +57,5 @@ class Adjacency:
         rows = (degree > HUB_DEGREE).nonzero().flatten()
         if not len(rows):
             return None
-        return rows[degree[rows].argsort(descending=True, stable=True)].int()
+        heaviest_first = degree[rows].argsort(descending=True, stable=True)
+        return rows[heaviest_first].int()

@@ -23,14 +23,16 @@ class BlockDensity(NamedTuple):
 
 
 def count_blocks(edge_index: Tensor, num_sources: int) -> int:
+    """How many 16 x 16 blocks of the adjacency matrix hold an edge."""
     source, target = edge_index // BLOCK
     return len((target * num_sources + source).unique())
 
 
 def _occurrences(keys: Tensor) -> Tensor:
     """How many equal keys come before each one."""
-    ordered, order = keys.sort(stable=True)
-    ranks = torch.arange(len(keys), device=keys.device) - torch.searchsorted(ordered, ordered)
+    sorted_keys, order = keys.sort(stable=True)
+    first_equal = torch.searchsorted(sorted_keys, sorted_keys)
+    ranks = torch.arange(len(keys), device=keys.device) - first_equal
     return torch.empty_like(ranks).scatter_(0, order, ranks)
 
 
@@ -40,10 +42,35 @@ def _places(rows: Tensor, rank: Tensor) -> tuple[Tensor, int]:
     Hubs that shared a window would make one program walk most of the graph.
     """
     degree = torch.bincount(rows, minlength=len(rank))
-    is_hub = degree > max(HUB_DEGREE, BLOCK * len(rows) // max(len(rank), 1))
+    edges_per_window = BLOCK * len(rows) // max(len(rank), 1)
+    is_hub = degree > max(HUB_DEGREE, edges_per_window)
     hubs = int(is_hub.sum())
-    position = torch.where(is_hub, -degree, rank).argsort(stable=True).argsort()
-    return torch.where(is_hub, position * BLOCK, position + hubs * (BLOCK - 1)), hubs
+
+    # Hubs come first, the heaviest leading. The other nodes follow by rank.
+    sort_key = torch.where(is_hub, -degree, rank)
+    position = sort_key.argsort(stable=True).argsort()
+    rows_left_empty = hubs * (BLOCK - 1)
+    return torch.where(is_hub, position * BLOCK, position + rows_left_empty), hubs
+
+
+def _assign_slots(
+    rows: Tensor, columns: Tensor, edge_window: Tensor, num_columns: int, num_windows: int
+) -> tuple[Tensor, Tensor]:
+    """Each edge's slot among the columns of all blocks, and each window's number of blocks."""
+    # Edges share a slot if they have the same window, column and number of earlier repeats.
+    # That takes two steps, since the three would not fit in one 64-bit key.
+    repeat = _occurrences(rows * num_columns + columns)
+    _, window_and_column = (edge_window * num_columns + columns).unique(return_inverse=True)
+    keys, packed_slot = (window_and_column * len(rows) + repeat).unique(return_inverse=True)
+
+    # Each window's slots are then moved up to the start of its first block.
+    slot_window = torch.empty_like(keys).scatter_(0, packed_slot, edge_window)
+    slots_per_window = torch.bincount(slot_window, minlength=num_windows)
+    blocks_per_window = -(-slots_per_window // BLOCK)
+    first_packed_slot = slots_per_window.cumsum(0) - slots_per_window
+    first_block = blocks_per_window.cumsum(0) - blocks_per_window
+    shift = BLOCK * first_block - first_packed_slot
+    return packed_slot + shift[edge_window], blocks_per_window
 
 
 class Blocks:
@@ -51,6 +78,11 @@ class Blocks:
 
     Rows and columns are held by the caller's numbers, so kernels gather them and nothing has to be
     permuted. A repeated edge takes a column of its own.
+
+    Args:
+        rows: ``[E]``, the end of each edge that windows are made of.
+        columns: ``[E]``, its other end.
+        rank: ``[N]``, where each row comes in the order that fills the windows.
 
     Attributes:
         rows: ``[W, 16]``, each window's nodes, and -1 where it has fewer.
@@ -62,29 +94,26 @@ class Blocks:
 
     def __init__(self, rows: Tensor, columns: Tensor, rank: Tensor, num_columns: int) -> None:
         places, self.hubs = _places(rows, rank)
-        windows = self.hubs + -(-(len(rank) - self.hubs) // BLOCK)
-        place = places[rows]
-        repeat = _occurrences(rows * num_columns + columns)
-        # Two steps, since window, column and repeat would not fit in one 64-bit key.
-        pair = (place // BLOCK * num_columns + columns).unique(return_inverse=True)[1]
-        used, slot = (pair * len(rows) + repeat).unique(return_inverse=True)
-        window = torch.empty_like(used).scatter_(0, slot, place // BLOCK)
-        widths = torch.bincount(window, minlength=windows)
-        counts = -(-widths // BLOCK)
-        shift = BLOCK * (counts.cumsum(0) - counts) - (widths.cumsum(0) - widths)
-        self._slot, self._row = slot + shift[place // BLOCK], place % BLOCK
-
-        self.ptr = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int()
+        num_windows = self.hubs + -(-(len(rank) - self.hubs) // BLOCK)
         nodes = torch.arange(len(rank), device=rank.device)
-        self.rows = nodes.new_full((windows * BLOCK,), -1).scatter_(0, places, nodes)
-        self.rows = self.rows.view(-1, BLOCK).int()
-        empty = rows.new_zeros(int(self.ptr[-1]) * BLOCK)
-        self.columns = empty.scatter(0, self._slot, columns).view(-1, BLOCK).int()
-        self.masks = empty.scatter_add(0, self._slot, 1 << self._row).view(-1, BLOCK).int()
+        window_rows = nodes.new_full((num_windows * BLOCK,), -1).scatter_(0, places, nodes)
+        self.rows = window_rows.view(-1, BLOCK).int()
+
+        edge_place = places[rows]
+        self._edge_row = edge_place % BLOCK
+        self._edge_slot, blocks_per_window = _assign_slots(
+            rows, columns, edge_place // BLOCK, num_columns, num_windows
+        )
+        self.ptr = torch.nn.functional.pad(blocks_per_window.cumsum(0), (1, 0)).int()
+
+        slots = rows.new_zeros(int(self.ptr[-1]) * BLOCK)
+        row_bit = 1 << self._edge_row
+        self.columns = slots.scatter(0, self._edge_slot, columns).view(-1, BLOCK).int()
+        self.masks = slots.scatter_add(0, self._edge_slot, row_bit).view(-1, BLOCK).int()
 
     @cached_property
     def edges(self) -> Tensor:
-        """``[blocks, 16 columns, 16 rows]``: each entry's column in ``edge_index``."""
+        """``[blocks, 16 columns, 16 rows]``, flattened: each entry's column in ``edge_index``."""
         table = self.columns.new_zeros(self.columns.numel() * BLOCK)
-        numbers = torch.arange(len(self._slot), dtype=torch.int32, device=table.device)
-        return table.scatter_(0, self._slot * BLOCK + self._row, numbers)
+        numbers = torch.arange(len(self._edge_slot), dtype=torch.int32, device=table.device)
+        return table.scatter_(0, self._edge_slot * BLOCK + self._edge_row, numbers)

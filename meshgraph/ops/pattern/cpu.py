@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +11,20 @@ from torch import Tensor
 from meshgraph.ops.runtime.cpu.array import Array
 from meshgraph.ops.runtime.cpu.kernel import Kernel
 
-type Index = Any
-type Ends = Any
+type Index = Any  # int32
+type Ends = Any  # [E], int64
 
 _TILE_COST = 256  # edges and nodes in a task; its scores stay in the first-level cache
+
+
+class SortedEdges(NamedTuple):
+    """The fields of an ``Adjacency``."""
+
+    ptr: Tensor
+    neighbour: Tensor
+    edge: Tensor
+    tiles: Tensor
+    largest_tile: int
 
 
 def _sort(
@@ -30,27 +40,39 @@ def _sort(
     num_rows: int,
     num_edges: int,
 ) -> None:
+    """A counting sort. ``summary`` gets the number of tiles, and the most edges that one has."""
     for row in range(num_rows + 1):
         ptr[row] = 0
     for e in range(num_edges):
         ptr[rows[e] + 1] += 1
-    # Each row's first slot goes one place to the right, where filling the row turns it into its
-    # end.
-    total, count, largest, tile_start, next_tile = 0, 0, 0, 0, 0
+
+    # ptr[row + 1] turns from the row's degree into its first slot, and tiles are cut on the way.
+    first_slot = 0
+    num_tiles = 0
+    largest_tile = 0
+    tile_first_slot = 0
+    next_tile_cost = 0
     for row in range(num_rows):
-        if total + row >= next_tile:
-            tiles[count], count, tile_start, next_tile = (
-                row,
-                count + 1,
-                total,
-                total + row + _TILE_COST,
-            )
-        total, ptr[row + 1] = total + ptr[row + 1], total
-        largest = max(largest, total - tile_start)
-    tiles[count], summary[0], summary[1] = num_rows, count, largest
+        cost_so_far = first_slot + row
+        if cost_so_far >= next_tile_cost:
+            tiles[num_tiles] = row
+            num_tiles += 1
+            tile_first_slot = first_slot
+            next_tile_cost = cost_so_far + _TILE_COST
+        degree = ptr[row + 1]
+        ptr[row + 1] = first_slot
+        first_slot += degree
+        largest_tile = max(largest_tile, first_slot - tile_first_slot)
+    tiles[num_tiles] = num_rows
+    summary[0] = num_tiles
+    summary[1] = largest_tile
+
+    # Filling a row moves ptr[row + 1] on to the row's end, where it belongs.
     for e in range(num_edges):
         slot = ptr[rows[e] + 1]
-        neighbour[slot], edge[slot], ptr[rows[e] + 1] = columns[e], e, slot + 1
+        neighbour[slot] = columns[e]
+        edge[slot] = e
+        ptr[rows[e] + 1] = slot + 1
 
 
 @functools.cache
@@ -58,15 +80,18 @@ def _kernel() -> Kernel:
     return Kernel(_sort, Ends=Array(torch.int64, 1))
 
 
-def sort_edges(
-    rows: Tensor, columns: Tensor, num_rows: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    """The fields of an ``Adjacency``, from contiguous int64 ends."""
-    count = len(rows)
-    sizes = (num_rows + 1, count, count, (num_rows + count) // _TILE_COST + 2, 2)
-    ptr, neighbour, edge, tiles, summary = (
-        rows.new_empty(size, dtype=torch.int32) for size in sizes
-    )
-    _kernel()(1, 1, rows, columns, ptr, neighbour, edge, tiles, summary, num_rows, count)
-    num_tiles, largest = summary.tolist()
-    return ptr, neighbour, edge, tiles[: num_tiles + 1], largest
+def sort_edges(rows: Tensor, columns: Tensor, num_rows: int) -> SortedEdges:
+    """Groups edges by ``rows``. Both ends are contiguous int64 tensors ``[E]``."""
+    num_edges = len(rows)
+    max_tiles = (num_rows + num_edges) // _TILE_COST + 1
+    ptr = rows.new_empty(num_rows + 1, dtype=torch.int32)
+    neighbour = ptr.new_empty(num_edges)
+    edge = ptr.new_empty(num_edges)
+    tiles = ptr.new_empty(max_tiles + 1)
+    summary = ptr.new_empty(2)
+
+    tasks = threads = 1
+    outputs = (ptr, neighbour, edge, tiles, summary)
+    _kernel()(tasks, threads, rows, columns, *outputs, num_rows, num_edges)
+    num_tiles, largest_tile = summary.tolist()
+    return SortedEdges(ptr, neighbour, edge, tiles[: num_tiles + 1], largest_tile)

@@ -10,8 +10,11 @@ MAX_AMD_SEPARATOR = 4000
 """AMD comes with a factorization, whose time is cubic in the graph's separators. For a torus of a
 million vertices, the bound used here is 3,000 nodes."""
 
+_HUB_FACTOR = 4  # a hub has more than this many times the median degree
+
 
 def _symmetric(edge_index: Tensor, num_nodes: int) -> scipy.sparse.csr_array:
+    """The adjacency matrix, with each edge both ways and a self-loop at each node."""
     source, target = edge_index.cpu().numpy()
     shape = (num_nodes, num_nodes)
     matrix = scipy.sparse.csr_array((np.ones(len(source), bool), (target, source)), shape)
@@ -21,11 +24,25 @@ def _symmetric(edge_index: Tensor, num_nodes: int) -> scipy.sparse.csr_array:
 def _banded_order(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray, int]:
     """The hubs, the other nodes by reverse Cuthill-McKee, and a bound on their separators."""
     degree = np.diff(matrix.indptr)
-    is_hub = degree > 4 * np.median(degree)  # left in, they put every node two steps from any other
-    hubs, rest = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
+    # Left in, hubs would put every node two steps from any other.
+    is_hub = degree > _HUB_FACTOR * np.median(degree)
+    hubs = np.flatnonzero(is_hub)
+    rest = np.flatnonzero(~is_hub)
+
     rest = rest[reverse_cuthill_mckee(matrix[rest][:, rest], symmetric_mode=True)]
     band = matrix[rest][:, rest].tocoo()
-    return hubs, rest, int(np.abs(band.row - band.col).max())
+    bandwidth = int(np.abs(band.row - band.col).max())
+    return hubs, rest, bandwidth
+
+
+def _amd_order(matrix: scipy.sparse.csr_array) -> np.ndarray:
+    """QDLDL gives its order only with a factorization, which a dominant diagonal makes possible."""
+    import qdldl
+
+    degree = np.diff(matrix.indptr).astype(float)
+    dominant = matrix + scipy.sparse.diags_array(degree)
+    _lower, _diagonal, order = qdldl.Solver(scipy.sparse.csc_matrix(dominant)).factors()
+    return order
 
 
 def node_order(edge_index: Tensor, num_nodes: int, method: str = "amd") -> Tensor:
@@ -42,6 +59,7 @@ def node_order(edge_index: Tensor, num_nodes: int, method: str = "amd") -> Tenso
         raise ValueError(f"method must be 'amd', 'rcm' or 'auto', got {method!r}")
     if num_nodes == 0:
         return edge_index.new_zeros(0, dtype=torch.int64)
+
     matrix = _symmetric(edge_index, num_nodes)
     hubs, rest, separator = _banded_order(matrix)
     if method == "amd" and separator > MAX_AMD_SEPARATOR:
@@ -50,9 +68,5 @@ def node_order(edge_index: Tensor, num_nodes: int, method: str = "amd") -> Tenso
             f"exceed the limit of {MAX_AMD_SEPARATOR}; use 'rcm'"
         )
     if method != "rcm" and separator <= MAX_AMD_SEPARATOR:
-        import qdldl
-
-        part = matrix[rest][:, rest]
-        dominant = part + scipy.sparse.diags_array(np.diff(part.indptr).astype(float))
-        rest = rest[qdldl.Solver(scipy.sparse.csc_matrix(dominant)).factors()[2]]
+        rest = rest[_amd_order(matrix[rest][:, rest])]
     return torch.from_numpy(np.concatenate([hubs, rest])).to(edge_index.device, torch.int64)

@@ -10,8 +10,11 @@ def edge_softmax(scores: Tensor, target: Tensor, num_targets: int) -> Tensor:
     Unlike PyG's softmax, a target whose scores are all ``-inf`` gets zeros, not NaN.
     """
     shape = (*scores.shape[:-2], num_targets, scores.shape[-1])
-    top = scores.new_full(shape, torch.finfo(scores.dtype).min)
-    top = top.scatter_reduce(-2, target.view(-1, 1).expand_as(scores), scores.detach(), "amax")
-    terms = (scores - top.index_select(-2, target)).exp()
+    target_of_score = target.view(-1, 1).expand_as(scores)
+    largest = scores.new_full(shape, torch.finfo(scores.dtype).min)
+    largest = largest.scatter_reduce(-2, target_of_score, scores.detach(), "amax")
+
+    terms = (scores - largest.index_select(-2, target)).exp()
     total = scores.new_zeros(shape).index_add(-2, target, terms)
-    return terms / torch.where(total == 0, 1, total).index_select(-2, target)
+    divisor = torch.where(total == 0, 1, total)
+    return terms / divisor.index_select(-2, target)
