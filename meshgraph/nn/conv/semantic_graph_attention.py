@@ -44,7 +44,9 @@ class SemanticGraphAttention(MessagePassing):
             raise ValueError(
                 f"channels and reduction must be positive, got {channels} and {reduction}"
             )
-        self.channels, self.reduction = channels, reduction
+        self.channels = channels
+        self.reduction = reduction
+
         hidden = max(1, channels // reduction)
         self.squeeze = SemanticGraphConv(channels, hidden, edge_index, **kwargs)
         self.activation = nn.PReLU()
@@ -57,7 +59,8 @@ class SemanticGraphAttention(MessagePassing):
 
     def gate(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
         """The factor between 0 and 1 on each feature, shaped like ``x``."""
-        return self.excite(self.activation(self.squeeze(x, edge_index)), edge_index).sigmoid()
+        hidden = self.activation(self.squeeze(x, edge_index))
+        return self.excite(hidden, edge_index).sigmoid()
 
     def forward(
         self,
@@ -67,9 +70,8 @@ class SemanticGraphAttention(MessagePassing):
     ) -> Any:
         if not return_attention_weights:
             return x * self.gate(x, edge_index)
-        logits, weights = self.excite(
-            self.activation(self.squeeze(x, edge_index)), edge_index, True
-        )
+        hidden = self.activation(self.squeeze(x, edge_index))
+        logits, weights = self.excite(hidden, edge_index, return_attention_weights=True)
         return x * logits.sigmoid(), weights
 
     def __repr__(self) -> str:

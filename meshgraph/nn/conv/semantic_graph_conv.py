@@ -14,7 +14,7 @@ from meshgraph.ops.pattern.softmax import edge_softmax
 from meshgraph.ops.runtime import probes
 from meshgraph.ops.runtime.memory import accumulator_dtype
 from meshgraph.ops.semantic import semantic_conv
-from meshgraph.ops.semantic.edge_lookup import edge_positions, is_whole_copies
+from meshgraph.ops.semantic.edge_lookup import EdgeLookup, edge_positions, is_whole_copies
 
 
 class SemanticGraphConv(MessagePassing):
@@ -72,6 +72,7 @@ class SemanticGraphConv(MessagePassing):
     ) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)
+
         edges = read_edges(edge_index, torch.device("cpu"), self.flow).index.cpu().long()
         if num_nodes is None and not edges.numel():
             raise ValueError("a graph with no edges needs num_nodes")
@@ -81,20 +82,18 @@ class SemanticGraphConv(MessagePassing):
             raise ValueError(
                 f"out_channels and num_nodes must be positive, got {out_channels} and {num_nodes}"
             )
-        self.in_channels, self.out_channels, self.channelwise = (
-            in_channels,
-            out_channels,
-            channelwise,
-        )
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.channelwise = channelwise
+
         loops = torch.arange(self.num_nodes, device="cpu").expand(2, -1)
         edges = coalesce(torch.cat([edges, loops], 1), num_nodes=self.num_nodes, sort_by_row=False)
 
         self.weight: Tensor = nn.UninitializedParameter()
         if in_channels > 0:
             self.weight = nn.Parameter(torch.empty(in_channels, 2, out_channels))
-        self.logits: Tensor = nn.Parameter(
-            torch.empty(edges.shape[1], out_channels if channelwise else 1)
-        )
+        logits_per_edge = out_channels if channelwise else 1
+        self.logits: Tensor = nn.Parameter(torch.empty(edges.shape[1], logits_per_edge))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.register_buffer("edge_index", edges.to(self.logits.device))
         self.reset_parameters()
@@ -111,6 +110,7 @@ class SemanticGraphConv(MessagePassing):
             nn.init.normal_(self.weight, std=(2 / (self.in_channels + self.out_channels)) ** 0.5)
 
     def _materialize(self, in_channels: int) -> None:
+        """Gives a lazy layer its weight."""
         self.in_channels = in_channels
         self.weight.materialize((in_channels, 2, self.out_channels))  # type: ignore[attr-defined]
         self._reset_weight()
@@ -120,15 +120,17 @@ class SemanticGraphConv(MessagePassing):
         super()._save_to_state_dict(destination, prefix, keep_vars or self.in_channels <= 0)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        edges, weight = state_dict.get(prefix + "edge_index"), state_dict.get(prefix + "weight")
+        saved_edges = state_dict.get(prefix + "edge_index")
         if (
-            edges is not None
+            saved_edges is not None
             and not self.edge_index.is_meta
-            and not torch.equal(edges.cpu(), self.edge_index.cpu())
+            and not torch.equal(saved_edges.cpu(), self.edge_index.cpu())
         ):
             raise ValueError(
                 f"the weights in {prefix + 'logits'!r} belong to another graph than this layer's"
             )
+
+        weight = state_dict.get(prefix + "weight")
         if self.in_channels <= 0 and weight is not None and not nn.parameter.is_lazy(weight):
             self._materialize(len(weight))
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -136,12 +138,13 @@ class SemanticGraphConv(MessagePassing):
     def _graph_for(self, edges: Tensor, total_nodes: int) -> tuple[Tensor, Tensor]:
         """The caller's edges followed by self-loops, and the logits of them all."""
         loops = torch.arange(total_nodes, device=edges.device).expand(2, -1)
-        joined = torch.cat([edges.long(), loops], 1)
-        logits = self.logits.index_select(
-            0, edge_positions(joined, self.edge_index, self.num_nodes, total_nodes)
-        )
-        repeated = nn.functional.pad(edges[0] == edges[1], (0, total_nodes))
-        return joined, logits.masked_fill(repeated.unsqueeze(1), -torch.inf)
+        with_loops = torch.cat([edges.long(), loops], 1)
+        lookup = EdgeLookup(with_loops, self.edge_index, self.num_nodes, total_nodes)
+        logits = self.logits.index_select(0, edge_positions(lookup))
+
+        # The caller's own self-loops would count twice, so they get no weight.
+        is_given_loop = nn.functional.pad(edges[0] == edges[1], (0, total_nodes))
+        return with_loops, logits.masked_fill(is_given_loop.unsqueeze(1), -torch.inf)
 
     def _check(self, x: Tensor) -> None:
         if not isinstance(x, Tensor):
@@ -161,47 +164,64 @@ class SemanticGraphConv(MessagePassing):
         return_attention_weights: bool | None = None,
     ) -> Any:
         self._check(x)
-        observed = needs_messages(self)
-        edges, logits, nodes = self.edge_index, self.logits, self.num_nodes
+        unfused = needs_messages(self)
+        needs_alpha = unfused or return_attention_weights
+
+        # The layer's own graph serves, unless the edges given differ or their order matters.
+        edges = self.edge_index
+        logits = self.logits
+        nodes = self.num_nodes
         if edge_index is not None:
-            given, total = read_edges(edge_index, x.device, self.flow).index, x.shape[-2]
-            if (
-                observed
-                or return_attention_weights
-                or not is_whole_copies(given, edges, nodes, total)
-            ):
-                (edges, logits), nodes = self._graph_for(given, total), total
+            given = read_edges(edge_index, x.device, self.flow).index
+            total_nodes = x.shape[-2]
+            if needs_alpha or not is_whole_copies(EdgeLookup(given, edges, nodes, total_nodes)):
+                edges, logits = self._graph_for(given, total_nodes)
+                nodes = total_nodes
         elif self.explain:
             raise ValueError(
                 "an explainer masks the edges that it was given, so pass them to the layer"
             )
 
-        as_given = x.dim() == 3 and x.shape[1] == nodes  # on a skeleton, even a view's time shows
-        graphs = x if as_given else x.reshape(-1, nodes, self.in_channels)
-        if observed or return_attention_weights:
-            alpha = edge_softmax(logits.to(accumulator_dtype(x.dtype)), edges[1], nodes).to(x.dtype)
-            flowing = edges if self.flow == "source_to_target" else edges.flip(0)
-        if observed:
-            h = graphs @ self.weight.flatten(1)
-            # propagate_type: (h: Tensor, alpha: Tensor)
-            out = self.propagate(flowing, h=h, alpha=alpha.to(h.dtype), size=(nodes, nodes))
-            out = out if self.bias is None else out + self.bias.to(out.dtype)
+        # On a skeleton, even the time of a needless reshape shows.
+        needs_reshape = x.dim() != 3 or x.shape[1] != nodes
+        graphs = x.reshape(-1, nodes, self.in_channels) if needs_reshape else x
+
+        if needs_alpha:
+            precise_logits = logits.to(accumulator_dtype(x.dtype))
+            alpha = edge_softmax(precise_logits, edges[1], nodes).to(x.dtype)
+            edges_in_flow = edges if self.flow == "source_to_target" else edges.flip(0)
+        if unfused:
+            out = self._pass_messages(graphs, edges_in_flow, alpha)
         else:
             out = semantic_conv(graphs, self.weight, logits, self.bias, edges)
-        out = out if as_given else out.view(*x.shape[:-1], self.out_channels)
-        return (out, (flowing.clone(), alpha)) if return_attention_weights else out
+
+        if needs_reshape:
+            out = out.view(*x.shape[:-1], self.out_channels)
+        if return_attention_weights:
+            return out, (edges_in_flow.clone(), alpha)
+        return out
+
+    def _pass_messages(self, x: Tensor, edge_index: Tensor, alpha: Tensor) -> Tensor:
+        """The convolution of ``x`` ``[B, N, in_channels]`` by PyG, which shows each message."""
+        nodes = x.shape[1]
+        h = x @ self.weight.flatten(1)
+        # propagate_type: (h: Tensor, alpha: Tensor)
+        out = self.propagate(edge_index, h=h, alpha=alpha.to(h.dtype), size=(nodes, nodes))
+        return out if self.bias is None else out + self.bias.to(out.dtype)
 
     def message(
         self, h_j: Tensor, alpha: Tensor, edge_index_i: Tensor, edge_index_j: Tensor
     ) -> Tensor:
-        own, other = h_j.chunk(2, -1)
-        return alpha * torch.where((edge_index_i == edge_index_j).unsqueeze(1), own, other)
+        to_self, to_others = h_j.chunk(2, -1)
+        is_loop = (edge_index_i == edge_index_j).unsqueeze(1)
+        return alpha * torch.where(is_loop, to_self, to_others)
 
     def explain_message(self, inputs: Tensor) -> Tensor:
+        """Applies an explainer's mask, which does not cover the self-loops added at the end."""
         mask = probes.explainer_mask(self)
-        return inputs * nn.functional.pad(
-            mask, (0, inputs.shape[-2] - len(mask)), value=1
-        ).unsqueeze(1)
+        added_loops = inputs.shape[-2] - len(mask)
+        mask = nn.functional.pad(mask, (0, added_loops), value=1)
+        return inputs * mask.unsqueeze(1)
 
     def __repr__(self) -> str:
         return (

@@ -23,7 +23,9 @@ def may_bypass(module: nn.Module, kind: type) -> bool:
         for tensor in tensors.values():
             if tensor is not None and type(tensor) not in PLAIN_TENSOR_TYPES:
                 return False
-    return not (isinstance(module, MessagePassing) and needs_messages(module))
+    if isinstance(module, MessagePassing):
+        return not needs_messages(module)
+    return True
 
 
 def needs_messages(layer: MessagePassing) -> bool:

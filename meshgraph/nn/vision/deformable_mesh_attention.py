@@ -62,11 +62,16 @@ class DeformableMeshAttention(nn.Module):
                 "channels, heads, levels and points must be positive, and heads must divide "
                 f"channels; got {channels}, {heads}, {levels} and {points}"
             )
-        self.channels, self.heads, self.levels, self.points = channels, heads, levels, points
+        self.channels = channels
+        self.heads = heads
+        self.levels = levels
+        self.points = points
         self.backend = backend
+
         self.lin_offset = Linear(channels, heads * levels * points * 2)
         self.lin_weight = Linear(channels, heads * levels * points)
-        self.lin_value, self.lin_out = Linear(channels, channels), Linear(channels, channels)
+        self.lin_value = Linear(channels, channels)
+        self.lin_out = Linear(channels, channels)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -75,13 +80,13 @@ class DeformableMeshAttention(nn.Module):
             parameter.zero_()
         nn.init.xavier_uniform_(self.lin_value.weight)
         nn.init.xavier_uniform_(self.lin_out.weight)
+
         angles = torch.arange(self.heads) * (2 * math.pi / self.heads)
         rays = torch.stack([angles.cos(), angles.sin()], -1)
         rays = rays / rays.abs().amax(-1, keepdim=True)
         steps = torch.arange(1, self.points + 1).view(-1, 1)
-        self.lin_offset.bias.view(self.heads, self.levels, self.points, 2).copy_(
-            rays.view(-1, 1, 1, 2) * steps
-        )
+        offsets = self.lin_offset.bias.view(self.heads, self.levels, self.points, 2)
+        offsets.copy_(rays.view(-1, 1, 1, 2) * steps)
 
     def _check(self, query: Tensor, reference_points: Tensor, maps: Sequence[Tensor]) -> None:
         if isinstance(maps, Tensor) or len(maps) != self.levels:
@@ -93,20 +98,31 @@ class DeformableMeshAttention(nn.Module):
                     f"map {level} must have shape [{samples}, {self.channels}, height, width], "
                     f"got {list(image.shape)}"
                 )
-        batched = query.dim() == 3 and query.shape[0] == samples
-        if (
-            not (batched or (query.dim() == 2 and query.shape[0] % samples == 0))
-            or query.shape[-1] != self.channels
-        ):
+
+        is_batched = query.dim() == 3 and query.shape[0] == samples
+        is_flat = query.dim() == 2 and query.shape[0] % samples == 0
+        if not (is_batched or is_flat) or query.shape[-1] != self.channels:
             raise ValueError(
                 f"query must have shape [{samples}, Q, {self.channels}], got {list(query.shape)}"
             )
-        count = query.shape[1] if batched else query.shape[0] // samples
-        if reference_points.shape not in ((*query.shape[:-1], 2), (count, 2), (1, count, 2)):
+
+        queries = query.shape[1] if is_batched else query.shape[0] // samples
+        one_for_each_query = (*query.shape[:-1], 2)
+        if reference_points.shape not in (one_for_each_query, (queries, 2), (1, queries, 2)):
             raise ValueError(
-                f"reference_points must have shape {[*query.shape[:-1], 2]}, "
+                f"reference_points must have shape {list(one_for_each_query)}, "
                 f"got {list(reference_points.shape)}"
             )
+
+    def _pixel_sizes(self, maps: Sequence[Tensor], like: Tensor) -> Tensor:
+        """``[H * L * K * 2]``: the width and height of a pixel of each point's level."""
+        sizes = []
+        for image in maps:
+            _, _, height, width = image.shape
+            sizes.append(like.new_full((), 1 / width))
+            sizes.append(like.new_full((), 1 / height))
+        by_level = torch.stack(sizes).view(1, self.levels, 1, 2)
+        return by_level.expand(self.heads, self.levels, self.points, 2).flatten()
 
     def forward(
         self,
@@ -118,36 +134,34 @@ class DeformableMeshAttention(nn.Module):
     ) -> Any:
         self._check(query, reference_points, maps)
         samples = maps[0].shape[0]
-        count = query.shape[1] if query.dim() == 3 else query.shape[0] // samples
-        asking, shape = (
-            query if pos is None else query + pos,
-            (samples, count, self.heads, self.levels, self.points),
-        )
-        values = [
-            project(self.lin_value, image.permute(0, 2, 3, 1)).unflatten(-1, (self.heads, -1))
-            for image in maps
-        ]
+        queries = query.shape[1] if query.dim() == 3 else query.shape[0] // samples
+        points_shape = (samples, queries, self.heads, self.levels, self.points)
+        query_with_pos = query if pos is None else query + pos
+
+        values = []
+        for image in maps:
+            projected = project(self.lin_value, image.permute(0, 2, 3, 1))
+            values.append(projected.unflatten(-1, (self.heads, -1)))
+
         # Half precision cannot tell neighbouring pixels apart.
-        real = accumulator_dtype(values[0].dtype)
-        logits = project(self.lin_weight, asking).view(*shape[:3], self.levels * self.points)
-        weights = logits.softmax(-1, dtype=real).view(shape)
-        # Rows of all of a query's points keep the next step vectorised; a last axis of 2 would not.
-        sides = torch.stack(
-            [
-                asking.new_full((), 1 / side, dtype=real)
-                for image in maps
-                for side in (image.shape[3], image.shape[2])
-            ]
-        )
-        pixel = sides.view(1, self.levels, 1, 2).expand(*shape[2:], 2).flatten()
-        centres = reference_points.to(real).reshape(-1, count, 2).repeat(1, 1, len(pixel) // 2)
-        offsets = project(self.lin_offset, asking).view(samples, count, len(pixel))
-        locations = torch.addcmul(centres, offsets.to(real), pixel).view(*shape, 2)
-        out = project(
-            self.lin_out,
-            deformable_attention(values, locations, weights, self.backend).reshape(query.shape),
-        )
-        return (out, (locations, weights)) if return_attention_weights else out
+        dtype = accumulator_dtype(values[0].dtype)
+        logits = project(self.lin_weight, query_with_pos)
+        logits = logits.view(samples, queries, self.heads, self.levels * self.points)
+        weights = logits.softmax(-1, dtype=dtype).view(points_shape)
+
+        # Rows of all of a query's points keep this step vectorised; a last axis of 2 would not.
+        points_per_query = self.heads * self.levels * self.points
+        pixel_sizes = self._pixel_sizes(maps, like=weights)
+        centres = reference_points.to(dtype).reshape(-1, queries, 2).repeat(1, 1, points_per_query)
+        offsets = project(self.lin_offset, query_with_pos)
+        offsets = offsets.view(samples, queries, 2 * points_per_query).to(dtype)
+        locations = torch.addcmul(centres, offsets, pixel_sizes).view(*points_shape, 2)
+
+        sampled = deformable_attention(values, locations, weights, self.backend)
+        out = project(self.lin_out, sampled.reshape(query.shape))
+        if return_attention_weights:
+            return out, (locations, weights)
+        return out
 
     def __repr__(self) -> str:
         return (

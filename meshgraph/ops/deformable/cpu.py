@@ -2,13 +2,13 @@
 
 A task first copies one head's maps into its thread's scratch. There they fit in the cache, and a
 border of zeros, two pixels wide, stands for everything outside, so sampling needs no branches.
+In the kernels, ``b`` is a sample, ``q`` a query, ``h`` a head and ``k`` a point.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -27,35 +27,54 @@ type Weights = Any  # [B, Q, H, L, K]
 type Queries = Any  # [B, Q, H, C]
 type Pixels = Any  # [threads, P, C]
 
-_AHEAD = 8  # queries; one head's data lies too far apart for the hardware to foresee
+_AHEAD = 8  # queries to prefetch; one head's data lies too far apart for the hardware to foresee
+_BORDER = 2  # pixels; the end of each row is also the border before the next one
+_MAP_EDGE = _BORDER - 0.5  # a map's edge, where the padded pixels' centres are at 0, 1, 2...
 
 
 def _padded_size(height: int, width: int) -> int:
-    """Rows are ``width + 2`` long: each shares its border with the next."""
-    return (height + 4) * (width + 2) + 2
+    """The number of pixels of a map with its border."""
+    return (height + 2 * _BORDER) * (width + _BORDER) + _BORDER
+
+
+_padded_size_in_kernel = inline(_padded_size)
+
+
+@inline
+def _row_start(y: int, width: int) -> int:
+    """Where the pixel ``(y, 0)`` lies among the padded ones."""
+    return (y + _BORDER) * (width + _BORDER) + _BORDER
 
 
 @inline
 def _pad(image: Any, b: int, h: int, height: int, width: int, pixels: Pixels) -> None:
-    """Pixel ``(y, x)`` goes to ``(y + 2) * (width + 2) + x + 2``. Without an image, all is zero."""
-    for y in range(-2, height + 2):
-        row, inside = (y + 2) * (width + 2) + 2, bool(image) and 0 <= y < height
+    """Copies one head of one sample's map to ``pixels[0]``, with its border."""
+    for y in range(-_BORDER, height + _BORDER):
+        row = _row_start(y, width)
+        inside = bool(image) and 0 <= y < height
         for x in range(width):
             if inside:
                 prefetch(image, (b, y + 1, x, h))
             pixels[0, row + x] = image[b, y, x, h] if inside else full(pixels, 0)
-        pixels[0, row + width] = pixels[0, row + width + 1] = 0
-    pixels[0, 0] = pixels[0, 1] = 0
+        for x in range(_BORDER):
+            pixels[0, row + width + x] = 0
+    for x in range(_BORDER):
+        pixels[0, x] = 0
 
 
 @inline
 def _cell(coordinate: float, size: int) -> tuple[int, float]:
     """The padded pixel at or before a coordinate, and how far past it that lies. NaN is outside."""
-    position = coordinate * size + 1.5
+    position = coordinate * size + _MAP_EDGE
     position = position if position > 0 else 0.0
-    position = position if position < size + 2 else size + 2.0
+    position = position if position < size + _BORDER else float(size + _BORDER)
     pixel = int(position)
     return pixel, position - pixel
+
+
+@inline
+def _interpolate(start: Any, end: Any, fraction: float) -> Any:
+    return start + (end - start) * fraction
 
 
 def _forward(
@@ -72,26 +91,43 @@ def _forward(
     heads: int,
     parts: int,
 ) -> None:
-    (b, h), part = divmod(task // parts, heads), task % parts
+    """A task takes one head of one sample, and one of the ``parts`` of its queries."""
+    b, h = divmod(task // parts, heads)
+    part = task % parts
     for level in range(num_levels):
         image, _, height, width, start = levels[level]
         _pad(image, b, h, height, width, starting_at(scratch, (thread, start)))
+
     for q in range(part * queries // parts, (part + 1) * queries // parts):
         prefetch(out, (b, q + _AHEAD, h))
         total = full(out, 0)
         for level in range(num_levels):
             _, _, height, width, start = levels[level]
+            pitch = width + _BORDER
             prefetch(locations, (b, q + _AHEAD, h, level))
             prefetch(weights, (b, q + _AHEAD, h, level))
             for k in range(points):
                 x, right = _cell(locations[b, q, h, level, k, 0], width)
                 y, down = _cell(locations[b, q, h, level, k, 1], height)
-                upper = starting_at(scratch, (thread, start + y * (width + 2) + x))
-                lower = starting_at(upper, (0, width + 2))
-                a, c = upper[0, 0], lower[0, 0]
-                top, bottom = a + (upper[0, 1] - a) * right, c + (lower[0, 1] - c) * right
-                total += (top + (bottom - top) * down) * weights[b, q, h, level, k]
+                upper = starting_at(scratch, (thread, start + y * pitch + x))
+                lower = starting_at(upper, (0, pitch))
+                top = _interpolate(upper[0, 0], upper[0, 1], right)
+                bottom = _interpolate(lower[0, 0], lower[0, 1], right)
+                total += _interpolate(top, bottom, down) * weights[b, q, h, level, k]
         out[b, q, h] = total
+
+
+@inline
+def _dot_with_pair(grad: Any, pixels: Pixels, left: int) -> tuple[float, float]:
+    """The dot products of ``grad`` with the pixel ``left`` and with the one after it."""
+    return totals((grad * pixels[0, left], grad * pixels[0, left + 1]))
+
+
+@inline
+def _add_to_pair(grad: Any, grad_pixels: Pixels, left: int, weight: float, right: float) -> None:
+    """Shares ``weight * grad`` between the pixel ``left`` and the one after it."""
+    grad_pixels[0, left] += grad * (weight - weight * right)
+    grad_pixels[0, left + 1] += grad * (weight * right)
 
 
 def _backward(
@@ -104,85 +140,111 @@ def _backward(
     grad_locations: Locations,
     grad_weights: Weights,
     scratch: Pixels,
-    sums: Pixels,
+    grad_scratch: Pixels,
     num_levels: int,
     points: int,
     queries: int,
     heads: int,
 ) -> None:
     """A task owns one head of one map, so its sums need no atomics and have a fixed order."""
-    (b, h), level = divmod(task // num_levels, heads), task % num_levels
+    b, h = divmod(task // num_levels, heads)
+    level = task % num_levels
     image, grad_image, height, width, _ = levels[level]
-    pixels, grads, pitch = starting_at(scratch, thread), starting_at(sums, thread), width + 2
+    pitch = width + _BORDER
+
+    pixels = starting_at(scratch, thread)
     _pad(image, b, h, height, width, pixels)
-    for pixel in range((height + 4) * pitch + 2):
-        grads[0, pixel] = 0
+    grad_pixels = starting_at(grad_scratch, thread)
+    for pixel in range(_padded_size_in_kernel(height, width)):
+        grad_pixels[0, pixel] = 0
+
     for q in range(queries):
-        soon = (b, q + _AHEAD, h, level)
+        upcoming = (b, q + _AHEAD, h, level)
         prefetch(grad_out, (b, q + _AHEAD, h))
-        prefetch(locations, soon)
-        prefetch(weights, soon)
-        prefetch(grad_locations, soon)
-        prefetch(grad_weights, soon)
-        incoming = grad_out[b, q, h]
+        prefetch(locations, upcoming)
+        prefetch(weights, upcoming)
+        prefetch(grad_locations, upcoming)
+        prefetch(grad_weights, upcoming)
+
+        grad = grad_out[b, q, h]
         for k in range(points):
             x, right = _cell(locations[b, q, h, level, k, 0], width)
             y, down = _cell(locations[b, q, h, level, k, 1], height)
-            weight, upper = weights[b, q, h, level, k], y * pitch + x
+            weight = weights[b, q, h, level, k]
+            upper = y * pitch + x
             lower = upper + pitch
-            a, across = totals((incoming * pixels[0, upper], incoming * pixels[0, upper + 1]))
-            c, diagonal = totals((incoming * pixels[0, lower], incoming * pixels[0, lower + 1]))
-            top, bottom = a + (across - a) * right, c + (diagonal - c) * right
-            grad_weights[b, q, h, level, k] = top + (bottom - top) * down
-            sideways = (across - a) * (1 - down) + (diagonal - c) * down
-            grad_locations[b, q, h, level, k, 0] = weight * width * sideways
-            grad_locations[b, q, h, level, k, 1] = weight * height * (bottom - top)
-            for pixel, share in ((upper, weight - weight * down), (lower, weight * down)):
-                grads[0, pixel] += incoming * (share - share * right)
-                grads[0, pixel + 1] += incoming * (share * right)
+
+            top_left, top_right = _dot_with_pair(grad, pixels, upper)
+            bottom_left, bottom_right = _dot_with_pair(grad, pixels, lower)
+            top = _interpolate(top_left, top_right, right)
+            bottom = _interpolate(bottom_left, bottom_right, right)
+            grad_weights[b, q, h, level, k] = _interpolate(top, bottom, down)
+
+            slope_x = (top_right - top_left) * (1 - down) + (bottom_right - bottom_left) * down
+            slope_y = bottom - top
+            grad_locations[b, q, h, level, k, 0] = weight * width * slope_x
+            grad_locations[b, q, h, level, k, 1] = weight * height * slope_y
+
+            _add_to_pair(grad, grad_pixels, upper, weight - weight * down, right)
+            _add_to_pair(grad, grad_pixels, lower, weight * down, right)
+
     for y in range(height):
         for x in range(width):
             prefetch(grad_image, (b, y + 1, x, h))
-            grad_image[b, y, x, h] = grads[0, (y + 2) * pitch + x + 2]
+            grad_image[b, y, x, h] = grad_pixels[0, _row_start(y, width) + x]
 
 
 @functools.cache
-def _kernel(function: Any, dtype: torch.dtype, channels: int) -> tuple[Kernel, Record]:
-    real, block = accumulator_dtype(dtype), (1, channels)
-    level = Record([*[Array(dtype, 5, block)] * 2, *[types.int64] * 3])
-    kernel = Kernel(
+def _level_record(dtype: torch.dtype, channels: int) -> Record:
+    """The layout of a row of ``Levels``."""
+    image = Array(dtype, 5, (1, channels))
+    return Record([image, image, types.int64, types.int64, types.int64])
+
+
+@functools.cache
+def _kernel(function: Any, dtype: torch.dtype, channels: int) -> Kernel:
+    sum_dtype = accumulator_dtype(dtype)
+    block = (1, channels)
+    return Kernel(
         function,
-        Levels=level.table,
-        Locations=Array(real, 6),
-        Weights=Array(real, 5),
+        Levels=_level_record(dtype, channels).table,
+        Locations=Array(sum_dtype, 6),
+        Weights=Array(sum_dtype, 5),
         Queries=Array(dtype, 4, block),
-        Pixels=Array(real, 3, block),
+        Pixels=Array(sum_dtype, 3, block),
     )
-    return kernel, level
 
 
-def _table(
-    level: Record, maps: Sequence[Tensor], grads: Sequence[Tensor | None]
+def _pack_levels(
+    maps: Sequence[Tensor], grad_maps: Sequence[Tensor | None]
 ) -> tuple[Tensor, list[int]]:
-    sizes = [_padded_size(*image.shape[1:3]) for image in maps]
-    rows = zip(maps, grads, accumulate(sizes, initial=0), strict=False)
-    return level.pack_table(
-        [(image, grad, *image.shape[1:3], start) for image, grad, start in rows]
-    ), sizes
+    """The memory of the kernels' ``Levels``, and each level's padded size."""
+    rows = []
+    padded_sizes: list[int] = []
+    for image, grad_image in zip(maps, grad_maps, strict=True):
+        _, height, width, _, channels = image.shape
+        start = sum(padded_sizes)
+        rows.append((image, grad_image, height, width, start))
+        padded_sizes.append(_padded_size(height, width))
+    return _level_record(maps[0].dtype, channels).pack_table(rows), padded_sizes
 
 
 def forward(maps: Sequence[Tensor], locations: Tensor, weights: Tensor, out: Tensor) -> None:
     """Fills ``out``."""
-    (samples, queries, heads, num_levels, points), channels = weights.shape, out.shape[-1]
-    kernel, level = _kernel(_forward, out.dtype, channels)
-    table, sizes = _table(level, maps, [None] * num_levels)
-    threads = thread_count((4 * weights.numel() + samples * heads * sum(sizes)) * channels)
+    samples, queries, heads, num_levels, points = weights.shape
+    channels = out.shape[-1]
+    levels, padded_sizes = _pack_levels(maps, grad_maps=[None] * num_levels)
+
+    pixels_copied = samples * heads * sum(padded_sizes)
+    pixels_read = 4 * weights.numel()
+    threads = thread_count((pixels_copied + pixels_read) * channels)
     parts = -(-threads // max(samples * heads, 1))
-    scratch = allocate(weights, (threads, sum(sizes), channels))
-    kernel(
-        samples * heads * parts, threads, table.data_ptr(), locations, weights, out, scratch,
-        num_levels, points, queries, heads, parts,
-    )  # fmt: skip
+    scratch = allocate(weights, (threads, sum(padded_sizes), channels))
+
+    kernel = _kernel(_forward, out.dtype, channels)
+    tasks = samples * heads * parts
+    sizes = (num_levels, points, queries, heads, parts)
+    kernel(tasks, threads, levels.data_ptr(), locations, weights, out, scratch, *sizes)
 
 
 def backward(
@@ -190,18 +252,22 @@ def backward(
     locations: Tensor,
     weights: Tensor,
     grad_out: Tensor,
-    grads: Sequence[Tensor],
+    grad_maps: Sequence[Tensor],
+    grad_locations: Tensor,
+    grad_weights: Tensor,
 ) -> None:
-    """Fills ``grads``: those of the locations, the weights and each map."""
-    (samples, queries, heads, num_levels, points), channels = weights.shape, grad_out.shape[-1]
-    kernel, level = _kernel(_backward, grad_out.dtype, channels)
-    table, sizes = _table(level, maps, grads[2:])
+    """Fills ``grad_maps``, ``grad_locations`` and ``grad_weights``."""
+    samples, queries, heads, num_levels, points = weights.shape
+    channels = grad_out.shape[-1]
+    levels, padded_sizes = _pack_levels(maps, grad_maps)
+
     tasks = samples * heads * num_levels
-    threads = min(
-        tasks, thread_count((8 * weights.numel() + samples * heads * sum(sizes)) * channels)
-    )
-    scratch, sums = allocate(weights, (2, threads, max(sizes), channels))
-    kernel(
-        tasks, threads, table.data_ptr(), locations, weights, grad_out, *grads[:2], scratch, sums,
-        num_levels, points, queries, heads,
-    )  # fmt: skip
+    pixels_copied = samples * heads * sum(padded_sizes)
+    pixels_read_or_written = 8 * weights.numel()
+    threads = min(tasks, thread_count((pixels_copied + pixels_read_or_written) * channels))
+    scratch, grad_scratch = allocate(weights, (2, threads, max(padded_sizes), channels))
+
+    kernel = _kernel(_backward, grad_out.dtype, channels)
+    inputs = (levels.data_ptr(), locations, weights, grad_out)
+    sizes = (num_levels, points, queries, heads)
+    kernel(tasks, threads, *inputs, grad_locations, grad_weights, scratch, grad_scratch, *sizes)

@@ -1,69 +1,33 @@
-"""The front of deformable attention: checks, dispatch and the gradient."""
+"""The front of deformable attention: checks and dispatch."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from meshgraph.ops.deformable import plain
-from meshgraph.ops.runtime.backends import FLOAT_DTYPES, choose_backend, load_kernels
-from meshgraph.ops.runtime.gradients import differentiable_gradients
-from meshgraph.ops.runtime.memory import accumulator_dtype, all_dense, allocate
+from meshgraph.ops.deformable.gradient import DeformableInputs, fused_deformable_attention
+from meshgraph.ops.runtime.backends import FLOAT_DTYPES, choose_backend
+from meshgraph.ops.runtime.memory import accumulator_dtype
 from meshgraph.ops.runtime.modes import autocast_dtype
-from meshgraph.ops.runtime.positional_op import CustomOp
 
 _BACKENDS = ("torch", "cpu", "triton")
 
 
-def _result(locations: Tensor, weights: Tensor, backend: str, maps: list[Tensor]) -> Tensor:
-    return allocate(maps[0], (*weights.shape[:3], maps[0].shape[-1]))
-
-
-def _forward(locations: Tensor, weights: Tensor, backend: str, maps: list[Tensor]) -> Tensor:
-    out = _result(locations, weights, backend, maps)
-    load_kernels(backend, "deformable").forward(
-        all_dense(*maps), *all_dense(locations, weights), out
-    )
-    return out
-
-
-def _gradients(
-    locations: Tensor, weights: Tensor, grad_out: Tensor, backend: str, maps: list[Tensor]
-) -> list[Tensor]:
-    return [allocate(x, x.shape) for x in (locations, weights, *maps)]
-
-
-def _run_backward(
-    locations: Tensor, weights: Tensor, grad_out: Tensor, backend: str, maps: list[Tensor]
-) -> list[Tensor]:
-    grads = _gradients(locations, weights, grad_out, backend, maps)
-    load_kernels(backend, "deformable").backward(
-        all_dense(*maps), *all_dense(locations, weights, grad_out), grads
-    )
-    return grads
-
-
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    locations, weights, ctx.backend, maps = inputs
-    ctx.save_for_backward(locations, weights, *maps)
-
-
-def _twin(locations: Tensor, weights: Tensor, *maps: Tensor) -> list[Tensor]:
-    return [plain.deformable_attention(maps, locations, weights)]
-
-
-def _backward(ctx: Any, grad_out: Tensor) -> tuple[Any, ...]:
-    locations, weights, *maps = saved = ctx.saved_tensors
-    if torch.is_grad_enabled():
-        grads = differentiable_gradients(_twin, saved, [grad_out])
-    else:
-        grads = _deformable_backward(locations, weights, grad_out, ctx.backend, maps)
-    return grads[0], grads[1], None, list(grads[2:])
-
-
-_deformable = CustomOp("deformable_attention", _forward, _result, _setup, _backward)
-_deformable_backward = CustomOp("deformable_attention_backward", _run_backward, _gradients)
+def _check_maps(maps: list[Tensor], samples: int, heads: int) -> None:
+    for level, image in enumerate(maps):
+        shape = image.shape
+        if (
+            len(shape) != 5
+            or shape[0] != samples
+            or shape[3:] != (heads, maps[0].shape[-1])
+            or 0 in shape[1:]
+        ):
+            raise ValueError(
+                f"map {level} must have shape [{samples}, height, width, {heads}, C], "
+                f"not empty and with the same C as the others, got {list(shape)}"
+            )
+        if image.dtype != maps[0].dtype:
+            raise TypeError(f"the maps must share one dtype, got {maps[0].dtype} and {image.dtype}")
 
 
 def _check(maps: list[Tensor], locations: Tensor, weights: Tensor) -> None:
@@ -72,25 +36,14 @@ def _check(maps: list[Tensor], locations: Tensor, weights: Tensor) -> None:
             "locations must have shape [B, Q, H, L, K, 2] and weights [B, Q, H, L, K], "
             f"got {list(locations.shape)} and {list(weights.shape)}"
         )
+
     samples, _, heads, levels, _ = weights.shape
     if len(maps) != levels or not levels:
         raise ValueError(
             f"locations have {levels} levels and there are {len(maps)} maps; both must be L > 0"
         )
-    for level, image in enumerate(maps):
-        shape = image.shape
-        if (
-            len(shape) != 5
-            or (shape[0], *shape[3:]) != (samples, heads, maps[0].shape[-1])
-            or 0 in shape[1:]
-        ):
-            raise ValueError(
-                f"map {level} must have shape [{samples}, height, width, {heads}, C], "
-                "not empty and "
-                f"with the same C as the others, got {list(shape)}"
-            )
-        if image.dtype != maps[0].dtype:
-            raise TypeError(f"the maps must share one dtype, got {maps[0].dtype} and {image.dtype}")
+    _check_maps(maps, samples, heads)
+
     for tensor in (locations, weights, *maps):
         if tensor.dtype not in FLOAT_DTYPES:
             raise TypeError(
@@ -133,14 +86,15 @@ def deformable_attention(
     if isinstance(maps, Tensor):
         raise TypeError("maps must be a list with one tensor for each level, got a single tensor")
     maps = list(maps)
-    if maps and (low := autocast_dtype(maps[0])):
-        maps = [image.to(low) if image.is_floating_point() else image for image in maps]
+    low_precision = autocast_dtype(maps[0]) if maps else None
+    if low_precision:
+        maps = [image.to(low_precision) if image.is_floating_point() else image for image in maps]
     _check(maps, locations, weights)
-    backend, real = (
-        choose_backend(backend, _BACKENDS, maps[0], channels=maps[0].shape[-1]),
-        accumulator_dtype(maps[0].dtype),
-    )
-    locations, weights = locations.to(real), weights.to(real)
+
+    backend = choose_backend(backend, _BACKENDS, maps[0], channels=maps[0].shape[-1])
+    sum_dtype = accumulator_dtype(maps[0].dtype)
+    locations = locations.to(sum_dtype)
+    weights = weights.to(sum_dtype)
     if backend == "torch":
         return plain.deformable_attention(maps, locations, weights)
-    return _deformable(locations, weights, backend, maps)
+    return fused_deformable_attention(DeformableInputs(locations, weights, backend, maps))

@@ -1,8 +1,8 @@
 """The gradient of deformable attention by its maps, on a GPU.
 
-Many points touch one pixel, so the sums are atomic, and those are what takes the time. Many points
-are therefore sorted by their cell, the square between four pixels. A lane then adds a run of them
-up in registers, and writes only when the cell changes.
+Many points touch one pixel, so the sums are atomic, and those are what takes the time. Where there
+are enough points, they are sorted by their cell, the square between four pixels. A lane then adds a
+run of them up in registers, and writes only when the cell changes.
 
 The sums lie in one buffer, ``[B, H, pixels, C]``, in which each level has a border of one pixel. A
 cell's number is that of its top left pixel there. Under ``torch.use_deterministic_algorithms`` the
@@ -10,7 +10,6 @@ sums are 64-bit fixed-point, in which order does not matter.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -20,10 +19,16 @@ from torch import Tensor
 
 from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
+OUTSIDE = tl.constexpr(-2.0)
+"""A coordinate, or a position in pixels, that touches no pixel."""
+
 _SORT_FROM = 1 << 20  # points
+_SORT_BELOW = 1 << 30  # points, and cells: sorting numbers them in int32
+_MAX_FIXED_POINT = 2**62
+_MIN_UNIT = 1e-300  # so that a gradient of zeros divides by something
 _SORT_TILE = 1024  # points in a program
 _RUN = 32  # sorted points in a lane
-_PER_THREAD = 4  # of a tile's values
+_PER_THREAD = 4  # how many of a tile's values each thread holds
 
 
 class _Points(NamedTuple):
@@ -34,26 +39,26 @@ class _Points(NamedTuple):
     per_sample: int
     total: int
     levels: tuple[tuple[int, int, int], ...]
-    """Each one's height, width and first pixel in the buffer."""
+    """Each level's height, width and first pixel in the buffer."""
     pixels: int
-    """Of all levels, with their borders."""
+    """The number of pixels of all levels, with their borders."""
 
 
 @triton.jit
 def pixel_before(coordinate: tl.tensor, size: tl.tensor) -> tl.tuple:
     """The pixel at or before a coordinate, and how far past it that lies.
 
-    For a coordinate that touches no pixel, or NaN, it is -2.
+    For a coordinate that touches no pixel, or NaN, it is ``OUTSIDE``.
     """
     position = tl.fma(coordinate, size * 1.0, -0.5)
-    position = tl.where((position >= -1) & (position < size), position, -2.0)
+    position = tl.where((position >= -1) & (position < size), position, OUTSIDE)
     pixel = tl.floor(position)
     return pixel.to(tl.int32), position - pixel
 
 
 @triton.jit
 def _locate(
-    points: _Points, point: tl.tensor, real: tl.tensor, H: tl.constexpr, K: tl.constexpr
+    points: _Points, point: tl.tensor, exists: tl.tensor, H: tl.constexpr, K: tl.constexpr
 ) -> tl.tuple:
     """A point's cell or -1, the length of that cell's row, and how far right and down it lies."""
     L: tl.constexpr = len(points.levels)
@@ -65,12 +70,17 @@ def _locate(
         height = tl.where(here, points.levels[level][0], height)
         width = tl.where(here, points.levels[level][1], width)
         start = tl.where(here, points.levels[level][2], start)
+
     location = points.locations + 2 * point.to(tl.int64)
-    x, right = pixel_before(tl.load(location, real, -2.0), width)
-    y, down = pixel_before(tl.load(location + 1, real, -2.0), height)
-    plane = point // points.per_sample * H + point // (L * K) % H
-    cell = plane * points.pixels + start + (y + 1) * (width + 2) + x + 1
-    return tl.where((x < -1) | (y < -1), -1, cell), width + 2, right, down
+    x, right = pixel_before(tl.load(location, exists, OUTSIDE), width)
+    y, down = pixel_before(tl.load(location + 1, exists, OUTSIDE), height)
+
+    sample = point // points.per_sample
+    head = point // (L * K) % H
+    row_length = width + 2
+    cell = (sample * H + head) * points.pixels + start + (y + 1) * row_length + x + 1
+    is_outside = (x < -1) | (y < -1)
+    return tl.where(is_outside, -1, cell), row_length, right, down
 
 
 @triton.jit
@@ -101,6 +111,7 @@ def _add(
     mask: tl.tensor,
     C: tl.constexpr,
 ) -> None:
+    """Adds ``corners`` to the four pixels of each lane's cell."""
     channel = tl.arange(0, corners[0].shape[1])[None, :]
     mask = (mask & (cell >= 0))[:, None] & (channel < C)
     for corner in tl.static_range(4):
@@ -113,6 +124,7 @@ def _add(
 def _extend(
     total: tl.tensor, restart: tl.tensor, share: tl.tensor, grad: tl.tensor, unit: tl.tensor
 ) -> tl.tensor:
+    """``total + share * grad``, from zero in lanes that ``restart``; in ``unit``s, if given."""
     term = share[:, None] * grad
     if unit is not None:
         term = (term.to(tl.float64) / tl.load(unit)).to(tl.int64)
@@ -134,24 +146,32 @@ def _sum(
     LANES: tl.constexpr,
     RUN: tl.constexpr,
 ) -> None:
-    """``order`` lists ``inside`` points. Without one, all points are taken as they come."""
+    """Each lane adds the gradients of ``RUN`` points to ``sums``.
+
+    ``order`` lists the points that touch a map, and ``inside`` holds their number. Without them,
+    all points are taken as they come.
+    """
     first = (tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)) * RUN
     count = points.total if order is None else tl.load(inside)
     channel = tl.arange(0, WIDTH)[None, :]
+
     top_left = tl.zeros((LANES, WIDTH), sums.dtype.element_ty)
     top_right = tl.zeros_like(top_left)
     bottom_left = tl.zeros_like(top_left)
     bottom_right = tl.zeros_like(top_left)
     cell = tl.full((LANES,), -1, tl.int64 if order is None else tl.int32)
     row_length = tl.zeros((LANES,), tl.int32)
+
     for step in range(RUN):
         slot = first + step
-        real = slot < count
-        point = slot if order is None else tl.load(order + slot, real, 0)
+        exists = slot < count
+        point = slot if order is None else tl.load(order + slot, exists, 0)
         item = (point // (len(points.levels) * K)).to(tl.int64)
-        grad = tl.load(grad_out + item[:, None] * C + channel, real[:, None] & (channel < C), 0.0)
-        weight = tl.load(points.weights + point, real, 0.0)
-        next_cell, next_row_length, right, down = _locate(points, point, real, H, K)
+        has_channel = exists[:, None] & (channel < C)
+        grad = tl.load(grad_out + item[:, None] * C + channel, has_channel, 0.0)
+        weight = tl.load(points.weights + point, exists, 0.0)
+        next_cell, next_row_length, right, down = _locate(points, point, exists, H, K)
+
         moved = next_cell != cell
         if RUN > 1:
             _add(sums, cell, row_length, (top_left, top_right, bottom_left, bottom_right), moved, C)
@@ -168,8 +188,9 @@ def _fixed_point_unit(weights: Tensor, grad_out: Tensor) -> Tensor | None:
     """The step in which no pixel's sum can pass 2^62, if sums have to be repeatable."""
     if not torch.are_deterministic_algorithms_enabled() or not weights.numel():
         return None
-    bound = weights.abs().sum((1, 3, 4)).max().double() * grad_out.abs().max().double()
-    return (bound / 2**62).clamp(min=1e-300)
+    weight_of_each_head = weights.abs().sum((1, 3, 4))
+    bound = weight_of_each_head.max().double() * grad_out.abs().max().double()
+    return (bound / _MAX_FIXED_POINT).clamp(min=_MIN_UNIT)
 
 
 def _sort_by_cell(points: _Points, cells: int, **shape: int) -> tuple[Tensor, Tensor]:
@@ -183,36 +204,57 @@ def _sort_by_cell(points: _Points, cells: int, **shape: int) -> tuple[Tensor, Te
     return order, ends[cells:]
 
 
+def _describe_points(locations: Tensor, weights: Tensor, maps: Sequence[Tensor]) -> _Points:
+    levels = []
+    pixels = 0
+    for image in maps:
+        height, width = image.shape[1:3]
+        levels.append((height, width, pixels))
+        pixels += (height + 2) * (width + 2)
+    return _Points(
+        locations=locations,
+        weights=weights,
+        per_sample=weights.shape[1:].numel(),
+        total=weights.numel(),
+        levels=tuple(levels),
+        pixels=pixels,
+    )
+
+
+def _copy_without_borders(sums: Tensor, points: _Points, grad_maps: Sequence[Tensor]) -> None:
+    """Copies each level from ``sums`` ``[B, H, pixels, C]`` to ``[B, height, width, H, C]``."""
+    _, heads, pixels, channels = sums.shape
+    head_stride = pixels * channels
+    for grad, (_, width, start) in zip(grad_maps, points.levels, strict=True):
+        row_length = width + 2
+        first_pixel = start + row_length + 1
+        strides = (heads * head_stride, row_length * channels, channels, head_stride, 1)
+        grad.copy_(sums.as_strided(grad.shape, strides, first_pixel * channels))
+
+
 def differentiate_maps(
     locations: Tensor, weights: Tensor, grad_out: Tensor, grad_maps: Sequence[Tensor]
 ) -> None:
     """Fills ``grad_maps``. The other tensors are contiguous."""
     samples, _, heads, _, per_level = weights.shape
     channels = grad_out.shape[-1]
-    shapes = [tuple(grad.shape[1:3]) for grad in grad_maps]
-    *starts, pixels = accumulate(((h + 2) * (w + 2) for h, w in shapes), initial=0)
-    points = _Points(
-        locations=locations,
-        weights=weights,
-        per_sample=weights.shape[1:].numel(),
-        total=weights.numel(),
-        levels=tuple((*shape, start) for shape, start in zip(shapes, starts, strict=True)),
-        pixels=pixels,
-    )
-    cells = samples * heads * pixels
+    points = _describe_points(locations, weights, grad_maps)
+
+    cells = samples * heads * points.pixels
     order = inside = None
-    if points.total >= _SORT_FROM and max(points.total, cells) < 2**30:
+    if points.total >= _SORT_FROM and max(points.total, cells) < _SORT_BELOW:
         order, inside = _sort_by_cell(points, cells, H=heads, K=per_level)
 
     unit = _fixed_point_unit(weights, grad_out)
     dtype = torch.float32 if unit is None else torch.int64
-    sums = weights.new_zeros((samples, heads, pixels, channels), dtype=dtype)
+    sums = weights.new_zeros((samples, heads, points.pixels, channels), dtype=dtype)
     width = 1 << (channels - 1).bit_length()
     lanes = lanes_for(width, _PER_THREAD)
     run = 1 if order is None else _RUN
+    programs = -(-points.total // (lanes * run))
     launch(
         _sum,
-        -(-points.total // (lanes * run)),
+        programs,
         sums,
         points,
         order,
@@ -229,10 +271,4 @@ def differentiate_maps(
     )
     if unit is not None:
         sums = sums * unit
-    for grad, (_, width, start) in zip(grad_maps, points.levels, strict=True):
-        inner = sums.as_strided(
-            grad.shape,
-            (heads * pixels * channels, (width + 2) * channels, channels, pixels * channels, 1),
-            (start + width + 3) * channels,
-        )
-        grad.copy_(inner)
+    _copy_without_borders(sums, points, grad_maps)

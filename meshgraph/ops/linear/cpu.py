@@ -18,61 +18,72 @@ from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, REGISTER_COUNT
 from meshgraph.ops.runtime.memory import allocate, dense_rows
 
-type Scalars = Any
-type Matrix = Any
-type Panels = Any
+type Scalars = Any  # flat memory, read one number at a time
+type Matrix = Any  # [splits, rows, columns]; an item is WIDTH columns of a row
+type Panels = Any  # [threads, _PANEL_DEPTH, WIDTH]: each thread's copy of a part of a matrix
 
 LANES = REGISTER_BITS // 32
 WIDTH = LANES * REGISTER_COUNT // 8
 """The columns of a tile. Six rows of them take three quarters of the registers."""
 
-_DEPTH, _ROWS = 128, 264  # a panel of the right matrix stays in L1 while this many rows meet it
-_MOST_SPLITS = 16
+_TILE_ROWS = 6
+_PANEL_DEPTH = 128  # rows of the right matrix in a panel, which stays in L1
+_BAND_ROWS = 264  # rows of the left matrix that a task multiplies with each panel
+_MAX_SPLITS = 16
+_MIN_SPLIT_DEPTH = 4 * _PANEL_DEPTH
+_PRODUCTS_PER_UNIT_OF_WORK = 8  # they run that much faster than other kernels' multiply-adds
 _BEATS_MKL = REGISTER_BITS == 512 and binding.get_host_cpu_name().startswith("znver")
 
 
 @inline
-def _tiles(
+def _multiply_panel(
     a: Scalars,
     step: int,
     inner_step: int,
-    b: Any,
-    out: Any,
+    panel: Panels,
+    bias: Matrix,
+    out: Matrix,
     rows: int,
     depth: int,
-    start: Any,
-    add: bool,
+    accumulate: bool,
 ) -> None:
-    for m in range(0, rows, 6):
+    """``out[0] = a @ panel[0] + bias``, or with ``accumulate``, ``out[0] += a @ panel[0]``.
+
+    A tile's six rows are spelled out, so that their sums stay in registers.
+    """
+    for row0 in range(0, rows, _TILE_ROWS):
         # Past the end, the last row is repeated: it is computed and stored several times.
-        m1, m2, m3 = min(m + 1, rows - 1), min(m + 2, rows - 1), min(m + 3, rows - 1)
-        m4, m5 = min(m + 4, rows - 1), min(m + 5, rows - 1)
-        c0 = c1 = c2 = c3 = c4 = c5 = start[0] if start else full(out, 0)
-        if add:
-            c0, c1, c2, c3, c4, c5 = (
-                out[0, m],
-                out[0, m1],
-                out[0, m2],
-                out[0, m3],
-                out[0, m4],
-                out[0, m5],
-            )
+        row1 = min(row0 + 1, rows - 1)
+        row2 = min(row0 + 2, rows - 1)
+        row3 = min(row0 + 3, rows - 1)
+        row4 = min(row0 + 4, rows - 1)
+        row5 = min(row0 + 5, rows - 1)
+
+        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = bias[0] if bias else full(out, 0)
+        if accumulate:
+            sum0 = out[0, row0]
+            sum1 = out[0, row1]
+            sum2 = out[0, row2]
+            sum3 = out[0, row3]
+            sum4 = out[0, row4]
+            sum5 = out[0, row5]
+
         for k in range(depth):
-            row, column = b[0, k], starting_at(a, k * inner_step)
-            c0 += column[m * step] * row
-            c1 += column[m1 * step] * row
-            c2 += column[m2 * step] * row
-            c3 += column[m3 * step] * row
-            c4 += column[m4 * step] * row
-            c5 += column[m5 * step] * row
-        out[0, m], out[0, m1], out[0, m2], out[0, m3], out[0, m4], out[0, m5] = (
-            c0,
-            c1,
-            c2,
-            c3,
-            c4,
-            c5,
-        )
+            panel_row = panel[0, k]
+            a_column = starting_at(a, k * inner_step)
+            sum0 += a_column[row0 * step] * panel_row
+            sum1 += a_column[row1 * step] * panel_row
+            sum2 += a_column[row2 * step] * panel_row
+            sum3 += a_column[row3 * step] * panel_row
+            sum4 += a_column[row4 * step] * panel_row
+            sum5 += a_column[row5 * step] * panel_row
+
+        out[0, row0] = sum0
+        out[0, row1] = sum1
+        out[0, row2] = sum2
+        out[0, row3] = sum3
+        out[0, row4] = sum4
+        out[0, row5] = sum5
 
 
 @inline
@@ -87,27 +98,43 @@ def multiply(
     rows: int,
     depth: int,
 ) -> None:
-    """``out[0] = a @ b[0] + bias``, where ``a`` has the strides ``step`` and ``inner_step``."""
-    for first in range(0, depth, _DEPTH):
-        left, count = starting_at(a, first * inner_step), min(_DEPTH, depth - first)
-        for n in range(0, b.size, WIDTH):
-            for k in range(count):
-                panel[0, k] = b[0, first + k, n]
-            part, start = starting_at(out, (0, 0, n)), starting_at(bias, (0, 0, n if bias else 0))
-            if b.size - n > LANES:
-                _tiles(left, step, inner_step, panel, part, rows, count, start, first > 0)
-            else:
-                thin, seed = reblock(part, 1, LANES), reblock(start, 1, LANES)
-                _tiles(
-                    left,
+    """``out[0] = a @ b[0] + bias``, with ``panel[0]`` as scratch.
+
+    ``a`` is ``[rows, depth]``, with the strides ``step`` and ``inner_step``.
+    """
+    for first in range(0, depth, _PANEL_DEPTH):
+        a_part = starting_at(a, first * inner_step)
+        panel_depth = min(_PANEL_DEPTH, depth - first)
+        for column in range(0, b.size, WIDTH):
+            for k in range(panel_depth):
+                panel[0, k] = b[0, first + k, column]
+
+            out_part = starting_at(out, (0, 0, column))
+            # An absent bias must keep its address of 0.
+            bias_part = starting_at(bias, (0, 0, column if bias else 0))
+            if b.size - column > LANES:
+                _multiply_panel(
+                    a_part,
+                    step,
+                    inner_step,
+                    panel,
+                    bias_part,
+                    out_part,
+                    rows,
+                    panel_depth,
+                    accumulate=first > 0,
+                )
+            else:  # the last columns fit in one register
+                _multiply_panel(
+                    a_part,
                     step,
                     inner_step,
                     reblock(panel, 1, LANES),
-                    thin,
+                    reblock(bias_part, 1, LANES),
+                    reblock(out_part, 1, LANES),
                     rows,
-                    count,
-                    seed,
-                    first > 0,
+                    panel_depth,
+                    accumulate=first > 0,
                 )
 
 
@@ -126,13 +153,23 @@ def _product(
     bands: int,
     splits: int,
 ) -> None:
+    """A task takes one of the ``bands`` of rows, and one of the ``splits`` of the inner sum."""
     split, band = divmod(task, bands)
-    m, k = band * rows // bands, split * depth // splits
+    first_row = band * rows // bands
+    end_row = (band + 1) * rows // bands
+    first_term = split * depth // splits
+    end_term = (split + 1) * depth // splits
     multiply(
-        starting_at(a, m * step + k * inner_step), step, inner_step, starting_at(b, (0, k)), bias,
-        starting_at(out, (split, m)), starting_at(panels, thread),
-        (band + 1) * rows // bands - m, (split + 1) * depth // splits - k,
-    )  # fmt: skip
+        a=starting_at(a, first_row * step + first_term * inner_step),
+        step=step,
+        inner_step=inner_step,
+        b=starting_at(b, (0, first_term)),
+        bias=bias,
+        out=starting_at(out, (split, first_row)),
+        panel=starting_at(panels, thread),
+        rows=end_row - first_row,
+        depth=end_term - first_term,
+    )
 
 
 KINDS = {
@@ -140,10 +177,12 @@ KINDS = {
     "Matrix": Array(torch.float32, 3, (1, WIDTH), clipped=True),
     "Panels": Array(torch.float32, 3, (1, WIDTH)),
 }
+"""The array types of a kernel that calls :func:`multiply`."""
 
 
 def allocate_panels(like: Tensor, threads: int) -> Tensor:
-    return like.new_empty(threads, _DEPTH, WIDTH)
+    """The scratch of :func:`multiply`, for each thread."""
+    return like.new_empty(threads, _PANEL_DEPTH, WIDTH)
 
 
 @functools.cache
@@ -153,19 +192,28 @@ def _kernel() -> Kernel:
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     """``a @ b + bias``. ``a`` may have any strides."""
-    (rows, depth), columns = a.shape, b.shape[1]
-    if not _BEATS_MKL or a.dtype != torch.float32 or not rows * depth * columns:
+    rows, depth = a.shape
+    columns = b.shape[1]
+    products = rows * depth * columns
+    if not _BEATS_MKL or a.dtype != torch.float32 or products == 0:
         out = allocate(a, (rows, columns))
         return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
-    bands = -(-rows // _ROWS)
-    # A weight's gradient has few rows and a long sum, so the sum is what gets shared out.
-    splits = max(1, min(_MOST_SPLITS // bands, depth // (4 * _DEPTH))) if bias is None else 1
+
+    bands = -(-rows // _BAND_ROWS)
+    if bias is None:
+        # A weight's gradient has few rows and a long sum, so the sum is what gets shared out.
+        splits = max(1, min(_MAX_SPLITS // bands, depth // _MIN_SPLIT_DEPTH))
+    else:
+        splits = 1
+        bias = dense_rows(bias)
+
+    threads = thread_count(products // _PRODUCTS_PER_UNIT_OF_WORK)
+    bands_for_all_threads = -(-threads // splits)
+    tiles = -(-rows // _TILE_ROWS)
+    bands = max(bands, min(bands_for_all_threads, tiles))
+
     out = allocate(a, (splits, rows, columns) if splits > 1 else (rows, columns))
-    threads = thread_count(rows * depth * columns // 8)
-    bands = max(bands, min(-(-threads // splits), -(-rows // 6)))
-    _kernel()(
-        splits * bands, threads, a, *a.stride(), dense_rows(b),
-        bias if bias is None else dense_rows(bias),
-        out, allocate_panels(a, threads), rows, depth, bands, splits,
-    )  # fmt: skip
+    panels = allocate_panels(a, threads)
+    sizes = (rows, depth, bands, splits)
+    _kernel()(splits * bands, threads, a, *a.stride(), dense_rows(b), bias, out, panels, *sizes)
     return out.sum(0) if splits > 1 else out

@@ -8,18 +8,19 @@ from meshgraph.ops.runtime.backends import choose_backend
 from meshgraph.ops.runtime.modes import autocast_dtype
 
 _BACKENDS = ("torch", "cpu")
-_LEAST_PRODUCTS = 6_000_000  # below this, a call from Python costs more than the kernel saves
+_MIN_PRODUCTS = 6_000_000  # below this, a call from Python costs more than the kernel saves
+_THIN = 64  # a matrix with fewer columns takes PyTorch about as long as one with this many
 
 
 def _cost(x: Tensor, inputs: int, outputs: int) -> int:
-    """Products, where a thin matrix counts as a wide one: it takes PyTorch about as long."""
+    """The number of multiplications, where a thin matrix counts as a wider one."""
     rows = x.numel() // max(inputs, 1)
-    return rows * max(inputs, 64) * max(outputs, 64)
+    return rows * max(inputs, _THIN) * max(outputs, _THIN)
 
 
 def _suits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     outputs, inputs = weight.shape
-    if not torch.compiler.is_compiling() and _cost(x, inputs, outputs) < _LEAST_PRODUCTS:
+    if not torch.compiler.is_compiling() and _cost(x, inputs, outputs) < _MIN_PRODUCTS:
         return False
     tensors = (x, weight) if bias is None else (x, weight, bias)
     return (

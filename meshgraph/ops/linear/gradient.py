@@ -38,13 +38,15 @@ def _backward(ctx: Any, grad: Tensor) -> _Gradients:
     left, right = ctx.saved_tensors
     needs_left, needs_right, *needs_bias = ctx.needs_input_grad
     grad_left = matmul(Product(grad, right.T, bias=None)) if needs_left else None
-    # In the layout of the weight itself, which spares autograd a copy.
+
+    # This gradient is made in the layout of the weight itself, which spares autograd a copy.
     if not needs_right:
         grad_right = None
     elif right.stride(1) == 1:
         grad_right = matmul(Product(left.T, grad, bias=None))
     else:
         grad_right = matmul(Product(grad.T, left, bias=None)).T
+
     grad_bias = grad.sum(0) if any(needs_bias) else None
     return _Gradients(grad_left, grad_right, grad_bias)
 

@@ -1,5 +1,6 @@
 """Batch normalisation with its rectifier."""
 
-from meshgraph.ops.normalization.front import norm_prelu
+from meshgraph.ops.normalization.front import BACKENDS, norm_prelu
+from meshgraph.ops.normalization.gradient import NormPReLU
 
-__all__ = ["norm_prelu"]
+__all__ = ["BACKENDS", "NormPReLU", "norm_prelu"]

@@ -8,90 +8,156 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshgraph.ops.normalization.gradient import NormPReLU
 from meshgraph.ops.runtime.cpu.array import Array, block_shape, full, starting_at
 from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, sqrt, where_above
+from meshgraph.ops.runtime.memory import dense_rows
 
-type Rows = Any  # [parts, M, C]
+type Rows = Any  # [parts or 1, rows, C]; an item is a block of channels
 type Row = Any  # [C]
-type Scalar = Any
+type Scalar = Any  # [1]
 
 _RUN = 32  # rows that are visited for one block of channels before the next block
-_MOST_PARTS = 32
+_MIN_ROWS_PER_PART = 2 * _RUN
+_MAX_PARTS = 32
+_REGISTERS_PER_BLOCK = 2
+
+# The rows of the sums that the backward pass gathers: the gradients of these three.
+_BIAS, _WEIGHT, _SLOPE = range(3)
 
 
 @inline
 def rectify(x: Any, slope: float) -> Any:
+    """A leaky rectifier."""
     return where_above(x, 0, x, x * slope)
 
 
 def _forward(
-    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row,
-    slope: Scalar, eps: float, out: Rows, rows: int, parts: int,
-) -> None:  # fmt: skip
-    end, leak = (task + 1) * rows // parts, slope[0]
+    task: int,
+    thread: int,
+    x: Rows,
+    mean: Row,
+    variance: Row,
+    weight: Row,
+    bias: Row,
+    slope: Scalar,
+    eps: float,
+    out: Rows,
+    rows: int,
+    parts: int,
+) -> None:
+    """A task takes one of the ``parts`` of the rows."""
+    end = (task + 1) * rows // parts
+    leak = slope[0]
     for first in range(task * rows // parts, end, _RUN):
         for c in range(0, x.size, block_shape(x)[1]):
-            centre, gain, shift = mean[c], weight[c] / sqrt(variance[c] + eps), bias[c]
+            centre = mean[c]
+            gain = weight[c] / sqrt(variance[c] + eps)
+            shift = bias[c]
             for i in range(first, min(first + _RUN, end)):
                 out[0, i, c] = rectify((x[0, i, c] - centre) * gain + shift, leak)
 
 
 def _backward(
-    task: int, thread: int, x: Rows, mean: Row, variance: Row, weight: Row, bias: Row,
-    slope: Scalar, eps: float, grad_out: Rows, sums: Rows, grad_x: Rows, share: float, rows: int,
+    task: int,
+    thread: int,
+    x: Rows,
+    mean: Row,
+    variance: Row,
+    weight: Row,
+    bias: Row,
+    slope: Scalar,
+    eps: float,
+    grad_out: Rows,
+    sums: Rows,
+    grad_x: Rows,
+    row_share: float,
+    rows: int,
     parts: int,
-) -> None:  # fmt: skip
-    """Without ``grad_x``, adds to this part's gradients of the bias, the weight and the slope.
+) -> None:
+    """Runs twice. Without ``grad_x``, it adds to this part's ``sums``.
 
-    With it, ``sums`` holds their totals, of which each row's statistics took ``share``.
+    With ``grad_x``, it fills that from the ``sums`` of all parts. ``row_share`` is the share that
+    one row has in the mean and variance.
     """
-    end, leak = (task + 1) * rows // parts, slope[0]
+    end = (task + 1) * rows // parts
+    leak = slope[0]
     totals = starting_at(sums, 0 if grad_x else task)
     for first in range(task * rows // parts, end, _RUN):
         for c in range(0, x.size, block_shape(x)[1]):
-            centre, spread = mean[c], 1 / sqrt(variance[c] + eps)
-            gain, shift = weight[c] * spread, bias[c]
-            of_bias = of_weight = of_slope = full(x, 0)
+            centre = mean[c]
+            inverse_std = 1 / sqrt(variance[c] + eps)
+            gain = weight[c] * inverse_std
+            shift = bias[c]
+
+            bias_term = weight_term = slope_term = full(x, 0)
             if grad_x:
-                of_bias, of_weight = totals[0, 0, c] * share, totals[0, 1, c] * spread * share
+                bias_term = totals[0, _BIAS, c] * row_share
+                weight_term = totals[0, _WEIGHT, c] * inverse_std * row_share
+
             for i in range(first, min(first + _RUN, end)):
-                centred, incoming = x[0, i, c] - centre, grad_out[0, i, c]
+                centred = x[0, i, c] - centre
+                grad = grad_out[0, i, c]
                 normalized = centred * gain + shift
-                grad = where_above(normalized, 0, incoming, incoming * leak)
+                grad_normalized = where_above(normalized, 0, grad, grad * leak)
                 if grad_x:
-                    grad_x[0, i, c] = (grad - of_bias - centred * of_weight) * gain
+                    grad_x[0, i, c] = (grad_normalized - bias_term - centred * weight_term) * gain
                 else:
-                    of_bias += grad
-                    of_weight += grad * centred
-                    of_slope += where_above(normalized, 0, 0, incoming * normalized)
+                    bias_term += grad_normalized
+                    weight_term += grad_normalized * centred
+                    slope_term += where_above(normalized, 0, 0, grad * normalized)
+
             if not grad_x:
-                totals[0, 0, c] += of_bias
-                totals[0, 1, c] += of_weight * spread
-                totals[0, 2, c] += of_slope
+                totals[0, _BIAS, c] += bias_term
+                totals[0, _WEIGHT, c] += weight_term * inverse_std
+                totals[0, _SLOPE, c] += slope_term
 
 
 @functools.cache
 def _kernel(function: Any, dtype: torch.dtype) -> Kernel:
-    block = (1, 2 * REGISTER_BITS // 8 // dtype.itemsize)
-    rows, row = Array(dtype, 3, block, clipped=True), Array(dtype, 1, block, clipped=True)
-    return Kernel(function, Rows=rows, Row=row, Scalar=Array(dtype, 1))
+    lanes = REGISTER_BITS // 8 // dtype.itemsize
+    block = (1, _REGISTERS_PER_BLOCK * lanes)
+    return Kernel(
+        function,
+        Rows=Array(dtype, 3, block, clipped=True),
+        Row=Array(dtype, 1, block, clipped=True),
+        Scalar=Array(dtype, 1),
+    )
 
 
-def _parts(x: Tensor) -> int:
-    return min(_MOST_PARTS, -(-len(x) // (2 * _RUN)))
+def _count_parts(rows: int) -> int:
+    return min(_MAX_PARTS, -(-rows // _MIN_ROWS_PER_PART))
 
 
-def forward(x: Tensor, *args: Any) -> None:
-    """Takes the arguments of :func:`_forward` up to ``out``, which it fills."""
-    _kernel(_forward, x.dtype)(_parts(x), thread_count(2 * x.numel()), x, *args, len(x), _parts(x))
+def _parameters(inputs: NormPReLU) -> tuple[Any, ...]:
+    """The arguments of both kernels from ``mean`` to ``eps``."""
+    tensors = (inputs.mean, inputs.variance, inputs.weight, inputs.bias, inputs.slope)
+    return (*map(dense_rows, tensors), inputs.eps)
 
 
-def backward(x: Tensor, *args: Any, grad_x: Tensor, own_statistics: bool) -> Tensor:
+def forward(inputs: NormPReLU, out: Tensor) -> None:
+    """Fills ``out``, which is contiguous."""
+    x = dense_rows(inputs.x.flatten(0, -2))
+    rows = x.shape[0]
+    parts = _count_parts(rows)
+    threads = thread_count(2 * x.numel())
+    kernel = _kernel(_forward, x.dtype)
+    kernel(parts, threads, x, *_parameters(inputs), out.flatten(0, -2), rows, parts)
+
+
+def backward(inputs: NormPReLU, grad_out: Tensor, grad_x: Tensor) -> Tensor:
     """Fills ``grad_x``, and returns the gradients ``[3, C]`` of the bias, weight and slope."""
-    kernel, parts, threads = _kernel(_backward, x.dtype), _parts(x), thread_count(2 * x.numel())
-    sums = x.new_zeros(parts, 3, x.shape[1])
-    kernel(parts, threads, x, *args, sums, None, 0.0, len(x), parts)
-    sums = sums.sum(0)
-    kernel(parts, threads, x, *args, sums, grad_x, own_statistics / len(x), len(x), parts)
+    x = dense_rows(inputs.x.flatten(0, -2))
+    rows, channels = x.shape
+    parts = _count_parts(rows)
+    threads = thread_count(2 * x.numel())
+    kernel = _kernel(_backward, x.dtype)
+    common = (x, *_parameters(inputs), dense_rows(grad_out.flatten(0, -2)))
+    row_share = 1 / rows if inputs.own_statistics else 0.0
+
+    sums_by_part = x.new_zeros(parts, 3, channels)
+    kernel(parts, threads, *common, sums_by_part, None, row_share, rows, parts)
+    sums = sums_by_part.sum(0)
+    kernel(parts, threads, *common, sums, grad_x.flatten(0, -2), row_share, rows, parts)
     return sums

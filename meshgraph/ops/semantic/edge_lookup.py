@@ -1,67 +1,89 @@
 """Finds edges in a fixed graph, for layers that have a weight for each edge."""
 
-import weakref
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from meshgraph.ops.pattern import AttentionPattern, check_edge_range, find_pattern, own_edges
+from meshgraph.ops.runtime.custom_op import CustomOp
 from meshgraph.ops.runtime.modes import is_untraced
-from meshgraph.ops.runtime.positional_op import CustomOp
 
 
-def _positions(edge_index: Tensor, known: Tensor, num_nodes: int, total_nodes: int) -> Tensor:
+class EdgeLookup(NamedTuple):
+    """Edges over copies of a known graph, as in a PyG ``Batch`` of it.
+
+    Attributes:
+        edge_index: ``[2, E]``, over ``total_nodes`` nodes.
+        known_edges: The known graph, sorted by target and then source, with a self-loop at each of
+            its ``num_nodes`` nodes.
+    """
+
+    edge_index: Tensor
+    known_edges: Tensor
+    num_nodes: int
+    total_nodes: int
+
+
+def _find_positions(lookup: EdgeLookup) -> Tensor:
+    edge_index, known_edges, num_nodes, total_nodes = lookup
     check_edge_range(edge_index, total_nodes, total_nodes)
-    (source_copy, target_copy), (source, target) = (
-        edge_index // num_nodes,
-        edge_index.long() % num_nodes,
-    )
-    keys, wanted = known[1] * num_nodes + known[0], target * num_nodes + source
-    positions = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
-    unknown = (keys[positions] != wanted) | (source_copy != target_copy)
+    source_copy, target_copy = edge_index // num_nodes
+    source, target = edge_index.long() % num_nodes
+
+    known_keys = known_edges[1] * num_nodes + known_edges[0]
+    keys = target * num_nodes + source
+    positions = torch.searchsorted(known_keys, keys).clamp_(max=len(known_keys) - 1)
+
+    unknown = (known_keys[positions] != keys) | (source_copy != target_copy)
     if not unknown.is_meta and unknown.any():
-        first, second = edge_index[:, unknown][:, 0].tolist()
+        bad_source, bad_target = edge_index[:, unknown][:, 0].tolist()
         raise ValueError(
-            f"unknown edge {first} -> {second}: the layer has weights only for the edges of the "
-            f"{num_nodes}-node graph that it was built with"
+            f"unknown edge {bad_source} -> {bad_target}: the layer has weights only for the edges "
+            f"of the {num_nodes}-node graph that it was built with"
         )
     return positions
 
 
-edge_positions = CustomOp(
-    "edge_positions",
-    _positions,
-    lambda edges, *_: edges.new_empty(edges.shape[1], dtype=torch.int64),
-)
-"""``(edge_index, known, num_nodes, total_nodes) -> [E]``: each edge's column in ``known``.
-
-``known`` is sorted by target and then source, and ``edge_index`` runs over copies of that graph.
-"""
-
-_verdicts: weakref.WeakKeyDictionary[
-    AttentionPattern, weakref.WeakKeyDictionary[AttentionPattern, bool]
-] = weakref.WeakKeyDictionary()
+def _fake_positions(lookup: EdgeLookup) -> Tensor:
+    return lookup.edge_index.new_empty(lookup.edge_index.shape[1], dtype=torch.int64)
 
 
-def is_whole_copies(edge_index: Tensor, known: Tensor, num_nodes: int, total_nodes: int) -> bool:
-    """Whether each copy has every edge of ``known`` exactly once, self-loops aside.
+edge_positions = CustomOp("edge_positions", _find_positions, _fake_positions)
+"""``EdgeLookup -> [E]``: each edge's column in ``known_edges``. An unknown edge is an error."""
+
+# The answers of is_whole_copies, by the pattern of the edges and then that of the known graph.
+_answers: WeakKeyDictionary[AttentionPattern, WeakKeyDictionary[AttentionPattern, bool]]
+_answers = WeakKeyDictionary()
+
+
+def _has_each_edge_once(lookup: EdgeLookup) -> bool:
+    edges, known_edges, num_nodes, total_nodes = lookup
+    edges = edges[:, edges[0] != edges[1]]
+    positions = _find_positions(lookup._replace(edge_index=edges))
+
+    edges_per_copy = known_edges.shape[1]
+    copy = edges[1] // num_nodes
+    distinct = (copy * edges_per_copy + positions).unique()
+    expected = (edges_per_copy - num_nodes) * (total_nodes // num_nodes)
+    return len(positions) == len(distinct) == expected
+
+
+def is_whole_copies(lookup: EdgeLookup) -> bool:
+    """Whether each copy has every known edge exactly once, self-loops aside.
 
     A compiler cannot branch on that, so under one the answer is no.
     """
+    edge_index, known_edges, num_nodes, total_nodes = lookup
     if not is_untraced() or edge_index.is_meta:
         return False
-    given, graph = (
-        find_pattern(edge_index, total_nodes, total_nodes),
-        find_pattern(known, num_nodes, num_nodes),
-    )
-    verdicts = _verdicts.setdefault(given, weakref.WeakKeyDictionary())
-    if graph not in verdicts:
-        edges = own_edges(given)
-        edges = edges[:, edges[0] != edges[1]]
-        slots = (
-            _positions(edges, known, num_nodes, total_nodes)
-            + edges[1] // num_nodes * graph.num_edges
-        )
-        expected = (graph.num_edges - num_nodes) * (total_nodes // num_nodes)
-        verdicts[graph] = len(slots) == expected == len(slots.unique())
-    return verdicts[graph]
+
+    given = find_pattern(edge_index, total_nodes, total_nodes)
+    known = find_pattern(known_edges, num_nodes, num_nodes)
+    answers = _answers.get(given)
+    if answers is None:
+        answers = _answers[given] = WeakKeyDictionary()
+    if known not in answers:
+        answers[known] = _has_each_edge_once(lookup._replace(edge_index=own_edges(given)))
+    return answers[known]
