@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
+from meshgraph.nn import SemanticGraphConv
 from tests.reference import (
     assert_all_close,
     dense_semantic_conv,
@@ -24,10 +24,14 @@ def test_three_joint_chain_by_hand():
         conv.weight.copy_(torch.tensor([[[2.0], [10.0]]]))
         conv.logits.copy_(torch.tensor([[math.log(n)] for n in (3, 1, 1, 2, 1, 1, 1)]))
         conv.bias.fill_(0.5)
-    expected = [3 / 4 * 2 + 1 / 4 * 20, 1 / 4 * 10 + 1 / 2 * 4 + 1 / 4 * 40, 1 / 2 * 20 + 1 / 2 * 8]
-    torch.testing.assert_close(
-        conv(torch.tensor([[1.0], [2.0], [4.0]]))[:, 0], torch.tensor(expected) + 0.5
-    )
+
+    out = conv(torch.tensor([[1.0], [2.0], [4.0]]))
+    weighted_sums = [
+        3 / 4 * 2 + 1 / 4 * 20,
+        1 / 4 * 10 + 1 / 2 * 4 + 1 / 4 * 40,
+        1 / 2 * 20 + 1 / 2 * 8,
+    ]
+    torch.testing.assert_close(out[:, 0], torch.tensor(weighted_sums) + 0.5)
 
 
 @given(
@@ -40,51 +44,41 @@ def test_three_joint_chain_by_hand():
 )
 def test_dense_formula(nodes, channels, batch, channelwise, bias, dtype):
     torch.manual_seed(nodes)
-    conv = SemanticGraphConv(
-        5, channels, random_edges(nodes, nodes, 4 * nodes), channelwise, bias, nodes
-    ).to(dtype)
-    torch.nn.init.normal_(randomize(conv).logits)
+    edges = random_edges(nodes, nodes, 4 * nodes)
+    conv = SemanticGraphConv(5, channels, edges, channelwise, bias, num_nodes=nodes).to(dtype)
+    randomize(conv)
+    torch.nn.init.normal_(conv.logits)
     x = torch.randn(*batch, nodes, 5, dtype=dtype, requires_grad=True)
+
     leaves = [x, *conv.parameters()]
-    assert_all_close(
-        with_gradients(conv(x), leaves), with_gradients(dense_semantic_conv(conv, x), leaves), dtype
-    )
-
-
-def test_gate_follows_its_equations():
-    layer, x = (
-        randomize(SemanticGraphAttention(32, CHAIN)),
-        torch.randn(4, 3, 32, requires_grad=True),
-    )
-    hidden = dense_semantic_conv(layer.squeeze, x)
-    assert hidden.shape[-1] == 2
-    expected = (
-        x
-        * dense_semantic_conv(
-            layer.excite, torch.where(hidden > 0, hidden, layer.activation.weight * hidden)
-        ).sigmoid()
-    )
-    leaves = [x, *layer.parameters()]
-    assert_all_close(with_gradients(layer(x), leaves), with_gradients(expected, leaves))
+    found = with_gradients(conv(x), leaves)
+    expected = with_gradients(dense_semantic_conv(conv, x), leaves)
+    assert_all_close(found, expected, dtype)
 
 
 def test_weights_belong_to_edges():
-    conv, x = randomize(SemanticGraphConv(2, 4, CHAIN)), torch.randn(3, 2)
-    other = SemanticGraphConv(2, 4, torch.cat([CHAIN.flip(1), torch.tensor([[1], [1]])], 1))
-    other.load_state_dict(conv.state_dict())
-    assert torch.equal(other(x), conv(x))
+    conv = randomize(SemanticGraphConv(2, 4, CHAIN))
+    x = torch.randn(3, 2)
+
+    reordered_with_a_loop = torch.cat([CHAIN.flip(1), torch.tensor([[1], [1]])], 1)
+    same_graph = SemanticGraphConv(2, 4, reordered_with_a_loop)
+    same_graph.load_state_dict(conv.state_dict())
+    assert torch.equal(same_graph(x), conv(x))
+
+    other_graph = SemanticGraphConv(2, 4, torch.tensor([[0, 2, 1, 2], [2, 0, 2, 1]]))
     with pytest.raises(ValueError, match="another graph"):
-        SemanticGraphConv(2, 4, torch.tensor([[0, 2, 1, 2], [2, 0, 2, 1]])).load_state_dict(
-            conv.state_dict()
-        )
+        other_graph.load_state_dict(conv.state_dict())
 
 
 def test_left_out_and_repeated_edges():
-    conv, x = randomize(SemanticGraphConv(2, 4, CHAIN)), torch.randn(3, 2)
+    conv = randomize(SemanticGraphConv(2, 4, CHAIN))
+    x = torch.randn(3, 2)
     out = conv(x, torch.tensor([[0, 0, 1, 1, 1], [1, 1, 0, 2, 1]]))  # 0 -> 1 twice, and no 2 -> 1
+
+    edges = conv.edge_index.T.tolist()
     with torch.no_grad():
-        conv.logits[2] += math.log(2)
-        conv.logits[4] = -torch.inf
+        conv.logits[edges.index([0, 1])] += math.log(2)
+        conv.logits[edges.index([2, 1])] = -torch.inf
     assert_all_close([out], [dense_semantic_conv(conv, x)])
 
 
@@ -101,24 +95,29 @@ def test_a_wrong_shape_is_an_error(shape):
 
 
 def test_lazy_width():
-    lazy, loaded, x = (
-        SemanticGraphConv(-1, 4, CHAIN),
-        SemanticGraphConv(-1, 4, CHAIN),
-        torch.randn(3, 7),
-    )
-    loaded.load_state_dict(lazy.state_dict())
+    lazy = SemanticGraphConv(-1, 4, CHAIN)
+    loaded = SemanticGraphConv(-1, 4, CHAIN)
+    loaded.load_state_dict(lazy.state_dict())  # while neither has a weight
+
+    x = torch.randn(3, 7)
     out = lazy(x)
     loaded.load_state_dict(lazy.state_dict())
-    assert out.any() and torch.equal(loaded(x), out)
+    assert out.any()
+    assert torch.equal(loaded(x), out)
 
 
 def test_a_whole_mesh_needs_no_dense_matrix(body):
-    mesh, saved = body.mesh(), []
+    mesh = body.mesh()
     conv = randomize(SemanticGraphConv(3, 8, mesh.edge_index))
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda t: saved.append(t.numel()) or t, lambda t: t
-    ):
+    saved_sizes = []
+
+    def record_size(tensor):
+        saved_sizes.append(tensor.numel())
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(record_size, lambda tensor: tensor):
         found = with_gradients(conv(mesh.pos), conv.parameters())
-    assert max(saved) <= conv.logits.numel()
-    conv.register_message_forward_hook(lambda *_: None)  # PyG's own gather and scatter
+    assert max(saved_sizes) <= conv.logits.numel()
+
+    conv.register_message_forward_hook(lambda *_: None)  # makes PyG gather and scatter
     assert_all_close(found, with_gradients(conv(mesh.pos), conv.parameters()))

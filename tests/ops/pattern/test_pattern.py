@@ -1,7 +1,10 @@
+"""Patterns, and the cache that finds them from an ``edge_index``."""
+
 import copy
 import gc
 import pickle
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -14,23 +17,32 @@ from tests.reference import assert_all_close, dense_attention, random_edges
 
 
 def assert_follows(edges, graph=None):
+    """Attention over ``graph``, by default ``edges`` itself, is attention over ``edges``."""
     x = torch.randn(9, 2, 8)
-    expected = dense_attention(x.double(), x.double(), x.double(), edges)[0]
-    assert_all_close([sparse_attention(x, x, x, edges if graph is None else graph)], [expected])
+    found = sparse_attention(x, x, x, edges if graph is None else graph)
+    expected, _ = dense_attention(x.double(), x.double(), x.double(), edges)
+    assert_all_close([found], [expected])
 
 
 def test_the_same_edges_are_sorted_once(monkeypatch):
-    edges, sorts, sort = random_edges(9, 9, 30), [], counting_sort.sort_edges
-    monkeypatch.setattr(counting_sort, "sort_edges", lambda *args: sorts.append(1) or sort(*args))
+    sort = mock.Mock(wraps=counting_sort.sort_edges)
+    monkeypatch.setattr(counting_sort, "sort_edges", sort)
+    edges = random_edges(9, 9, 30)
     for graph in (edges, edges, edges[:], EdgeIndex(edges)):
         assert_follows(edges, graph)
-    assert len(sorts) == 1
+    assert sort.call_count == 1
 
 
 @pytest.mark.parametrize("inference", [False, True])
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
 @pytest.mark.parametrize(
-    "alias", [lambda e: e, lambda e: e.data, lambda e: e.numpy(), lambda e: e.T.T]
+    "alias",
+    [
+        pytest.param(lambda edges: edges, id="itself"),
+        pytest.param(lambda edges: edges.data, id="data"),
+        pytest.param(lambda edges: edges.numpy(), id="numpy"),
+        pytest.param(lambda edges: edges.T.T, id="view"),
+    ],
 )
 def test_edits_in_place_are_seen(alias, dtype, inference):
     with torch.inference_mode(inference):
@@ -44,7 +56,8 @@ def test_edits_in_place_are_seen(alias, dtype, inference):
 
 
 def test_backward_uses_the_edges_of_its_forward():
-    x, edges = torch.randn(9, 2, 8, requires_grad=True), random_edges(9, 9, 30)
+    x = torch.randn(9, 2, 8, requires_grad=True)
+    edges = random_edges(9, 9, 30)
     expected = torch.autograd.grad(sparse_attention(x, x, x, edges.clone()).sum(), x)
     out = sparse_attention(x, x, x, edges)
     edges.zero_()
@@ -52,7 +65,8 @@ def test_backward_uses_the_edges_of_its_forward():
 
 
 def test_a_pattern_from_inference_mode_serves_training():
-    x, edges = torch.randn(9, 2, 8, requires_grad=True), random_edges(9, 9, 30)
+    x = torch.randn(9, 2, 8, requires_grad=True)
+    edges = random_edges(9, 9, 30)
     with torch.inference_mode():
         sparse_attention(x, x, x, edges)
     sparse_attention(x, x, x, edges).sum().backward()
@@ -61,7 +75,8 @@ def test_a_pattern_from_inference_mode_serves_training():
 
 def test_a_pattern_keeps_its_own_edges_through_copies():
     edges = random_edges(9, 9, 30)
-    original, pattern = edges.clone(), AttentionPattern(edges, 9)
+    original = edges.clone()
+    pattern = AttentionPattern(edges, 9)
     edges.zero_()
     pattern.edge_index.zero_()
     for graph in (pattern, copy.deepcopy(pattern), pickle.loads(pickle.dumps(pattern))):
