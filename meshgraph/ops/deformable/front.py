@@ -78,6 +78,7 @@ def deformable_attention(
         ``[B, Q, H, C]``, in the maps' dtype.
 
     Example:
+        >>> import torch
         >>> image = torch.tensor([2.0, 4.0]).view(1, 1, 2, 1, 1)
         >>> middle = torch.full((1, 1, 1, 1, 1, 2), 0.5)
         >>> deformable_attention([image], middle, torch.ones(1, 1, 1, 1, 1)).item()
