@@ -5,6 +5,7 @@ A failure here means that a library has changed something private that ``probes.
 
 import ctypes
 import inspect
+import os
 import runpy
 from pathlib import Path
 
@@ -231,6 +232,7 @@ def test_output_stages():
         assert torch.equal(by_stage[stage], expected)
 
 
+@pytest.mark.skipif("NUMBA_CPU_FEATURES" in os.environ, reason="the environment overrides them")
 def test_numba_cpu_features_are_the_hosts():
     host = binding.get_host_cpu_features().flatten()
     assert set(probes.numba_cpu_features().split(",")) == set(host.split(","))
