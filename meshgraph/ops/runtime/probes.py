@@ -110,6 +110,8 @@ def has_hooks(module: nn.Module) -> bool:
         or module._backward_pre_hooks
         or global_hooks._global_forward_hooks
         or global_hooks._global_forward_pre_hooks
+        or global_hooks._global_backward_hooks
+        or global_hooks._global_backward_pre_hooks
     )
 
 

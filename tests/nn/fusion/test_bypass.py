@@ -94,20 +94,7 @@ def test_a_hook(block, part, x, before, kind):
     assert "norm_prelu" in block(x).grad_fn.name()
 
 
-not_noticed = pytest.mark.xfail(
-    reason="has_hooks does not look at global backward hooks", strict=True
-)
-
-
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "forward",
-        "forward_pre",
-        pytest.param("full_backward", marks=not_noticed),
-        pytest.param("full_backward_pre", marks=not_noticed),
-    ],
-)
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
 def test_a_hook_on_all_modules(block, part, x, before, kind):
     def hook(module, *args):
         return HOOKS[kind](module, *args) if module is part else None

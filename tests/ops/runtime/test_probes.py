@@ -167,7 +167,7 @@ def test_has_hooks(kind):
     assert not probes.has_hooks(module)
 
 
-@pytest.mark.parametrize("kind", ["forward", "forward_pre"])
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
 def test_has_hooks_of_all_modules(kind):
     module = nn.ReLU()
     with getattr(global_hooks, f"register_module_{kind}_hook")(print):
