@@ -1,4 +1,7 @@
-"""Runs stock convolution layers through :func:`~meshgraph.ops.convolution.convolution_chain`."""
+"""Runs stock convolution layers through :func:`~meshgraph.ops.convolution.convolution_chain`.
+
+The layers are read anew at each call, so a change to any of them is never missed.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,73 +9,110 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from meshgraph.ops.convolution import Convolution, convolution_chain, serves
-from meshgraph.ops.runtime import probes
-
-_CLAMPS = {nn.ReLU: (0.0, math.inf), nn.ReLU6: (0.0, 6.0)}
+from meshgraph.nn.fusion.bypass import may_bypass
+from meshgraph.ops.convolution import BatchNorm, Convolution, convolution_chain, serves
 
 
-def _convolution(conv: Any) -> Convolution | None:
-    (stride, other), (dilation, _) = conv.stride, conv.dilation
-    reach = dilation if conv.kernel_size == (3, 3) else 0
+def convolve(conv: nn.Module, x: Tensor) -> Tensor:
+    """``conv(x)``, by the kernel where that can stand in for it."""
+    out = run_fused(x, [conv])
+    return conv(x) if out is None else out
+
+
+def run_layers(x: Tensor, layers: Sequence[nn.Module], residual: Tensor | None = None) -> Tensor:
+    """The layers in turn, plus ``residual``: as one kernel if possible, and else one by one."""
+    out = run_fused(x, layers, residual)
+    if out is not None:
+        return out
+    for layer in layers:
+        x = layer(x)
+    return x if residual is None else residual + x
+
+
+def run_fused(
+    x: Tensor,
+    layers: Iterable[nn.Module],
+    residual: Tensor | None = None,
+    norm_kind: type[nn.BatchNorm2d] = nn.BatchNorm2d,
+) -> Tensor | None:
+    """The layers in turn, plus ``residual``, as one kernel; or ``None`` if they must be called.
+
+    Args:
+        layers: Convolutions, each followed by at most a batch norm and then a ReLU or ReLU6.
+            There may be ``nn.Identity`` anywhere.
+        norm_kind: The class of the batch norms. If a subclass does more than normalise, the
+            caller lists those further layers after each norm.
+    """
+    if not serves(x):
+        return None
+    steps = _as_steps(layers, norm_kind)
+    return convolution_chain(x, steps, residual) if steps else None
+
+
+def _as_steps(layers: Iterable[Any], norm_kind: type) -> list[Convolution] | None:
+    known_kinds = (nn.Identity, nn.Conv2d, norm_kind, nn.ReLU, nn.ReLU6)
+    steps: list[Convolution] = []
+    for layer in layers:
+        kind = type(layer)
+        if kind not in known_kinds or not may_bypass(layer, kind):
+            return None
+        if kind is nn.Identity:
+            continue
+
+        if kind is nn.Conv2d:
+            step = _as_convolution(layer)
+        elif not steps:
+            return None
+        elif kind is norm_kind:
+            step = _with_norm(steps.pop(), layer)
+        else:
+            step = _with_clamp(steps.pop(), layer)
+
+        if step is None:
+            return None
+        steps.append(step)
+    return steps
+
+
+def _as_convolution(conv: nn.Conv2d) -> Convolution | None:
+    weight = conv.weight
+    stride = conv.stride[0]
+    dilation = conv.dilation[0]
+    padding = dilation if weight.shape[-1] == 3 else 0
     if (
-        stride != other
-        or conv.dilation[1] != dilation
-        or conv.padding != (reach, reach)
+        conv.stride != (stride, stride)
+        or conv.dilation != (dilation, dilation)
+        or conv.padding != (padding, padding)
         or conv.padding_mode != "zeros"
         or conv.groups not in (1, conv.in_channels)
     ):
         return None
     return Convolution(
-        conv.weight, conv.bias, stride=stride, dilation=dilation, depthwise=conv.groups > 1
+        weight=weight, bias=conv.bias, stride=stride, dilation=dilation, depthwise=conv.groups > 1
     )
 
 
-def _steps(layers: Iterable[Any]) -> list[Convolution] | None:
-    """``None`` unless the layers are convolutions, each with a norm and a rectifier at most."""
-    steps: list[Any] = []
-    for layer in layers:
-        kind = type(layer)
-        if probes.has_hooks(layer):
-            return None
-        if kind is nn.Identity:
-            continue
-        if kind is nn.Conv2d:
-            steps.append(_convolution(layer))
-        elif not steps or steps[-1].low == 0:
-            return None
-        elif kind in _CLAMPS:
-            steps[-1] = Convolution._make((*steps[-1][:7], *_CLAMPS[kind], *steps[-1][9:]))
-        elif kind.__name__ in ("BatchNorm2d", "BatchNormAct2d"):  # timm's, less its children
-            if layer.training or steps[-1].mean is not None:
-                return None
-            if not layer.affine or layer.running_mean is None:
-                return None
-            statistics = (
-                layer.running_mean,
-                layer.running_var,
-                layer.weight,
-                layer.bias,
-                layer.eps,
-            )
-            steps[-1] = Convolution._make((*steps[-1][:2], *statistics, *steps[-1][7:]))
-        else:
-            return None
-        if steps[-1] is None:
-            return None
-    return steps
+def _is_clamped(step: Convolution) -> bool:
+    return step.low > -math.inf or step.high < math.inf
 
 
-def run_fused(x: Tensor, layers: Sequence[nn.Module], plus: Tensor | None = None) -> Tensor | None:
-    """The layers in turn, and ``plus`` added; or ``None`` if they have to run themselves."""
-    steps = _steps(layers) if serves(x) and not probes.has_hooks(layers[0]) else None
-    return convolution_chain(x, steps, plus) if steps else None
+def _with_norm(step: Convolution, layer: Any) -> Convolution | None:
+    if layer.training or step.norm is not None or _is_clamped(step):
+        return None
+    # A layer without statistics or without an affine map has None here, which the op declines.
+    norm = BatchNorm(
+        mean=layer.running_mean,
+        variance=layer.running_var,
+        weight=layer.weight,
+        bias=layer.bias,
+        eps=layer.eps,
+    )
+    return step._replace(norm=norm)
 
 
-def run_layers(x: Tensor, layers: Sequence[nn.Module], plus: Tensor | None = None) -> Tensor:
-    """As :func:`run_fused`, and otherwise layer by layer."""
-    if (out := run_fused(x, layers, plus)) is not None:
-        return out
-    for layer in layers:
-        x = layer(x)
-    return x if plus is None else plus + x
+def _with_clamp(step: Convolution, layer: nn.ReLU | nn.ReLU6) -> Convolution | None:
+    if _is_clamped(step):
+        return None
+    if isinstance(layer, nn.ReLU6):
+        return step._replace(low=layer.min_val, high=layer.max_val)
+    return step._replace(low=0.0)

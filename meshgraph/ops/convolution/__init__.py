@@ -1,5 +1,11 @@
 """Chains of thin convolutions as one kernel, for inference."""
 
-from meshgraph.ops.convolution.front import MAX_DILATION, Convolution, convolution_chain, serves
+from meshgraph.ops.convolution.front import (
+    BatchNorm,
+    Convolution,
+    convolution_chain,
+    has_kernel,
+    serves,
+)
 
-__all__ = ["MAX_DILATION", "Convolution", "convolution_chain", "serves"]
+__all__ = ["BatchNorm", "Convolution", "convolution_chain", "has_kernel", "serves"]

@@ -1,7 +1,7 @@
 """Runs a chain of convolutions over bands of rows.
 
-Pixels lie along the vectors and weights are broadcast, so the layers' own tensors are read where
-they are: nothing is packed or folded beforehand, and nothing can go stale.
+A task takes one band of one image through every step. What lies between the steps stays in two
+scratch buffers of the task's thread, which are small enough for the cache.
 """
 
 from __future__ import annotations
@@ -11,255 +11,206 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numba import types
 from torch import Tensor
 
-from meshgraph.ops.convolution import MAX_DILATION, Convolution
-from meshgraph.ops.linear import cpu as matmul
-from meshgraph.ops.linear.cpu import LANES, WIDTH, multiply
+from meshgraph.ops.convolution.cpu_steps import (
+    STEP_RECORD,
+    Line,
+    Matrix,
+    Panels,
+    Rows,
+    Scalars,
+    Step,
+    Workspace,
+    dense,
+    depthwise,
+    input_rows,
+    unfold,
+)
+from meshgraph.ops.convolution.front import MAX_DILATION, Convolution
+from meshgraph.ops.linear.cpu import KINDS, LANES, allocate_panels
 from meshgraph.ops.runtime.cpu.array import Array, clipped_to, reblock, starting_at
 from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.runtime.cpu.record import Record
-from meshgraph.ops.runtime.cpu.vector import evens, where_above
 from meshgraph.ops.runtime.memory import allocate
 
 type Steps = Any
-type Matrix = Any
-type Panels = Any
-type Line = Any
-type Scalars = Any
 
-_PAIR, _ZERO = 2 * LANES, np.float32(0)
-_MARGIN = MAX_DILATION + 3 * 16  # reads may pass either end of a plane; those lanes are not used
-_BAND_FLOATS, _LEAST_ROWS = 400_000, 10  # what stays in the cache; thinner bands are mostly overlap
-_STEP = Record([*[matmul.KINDS["Scalars"]] * 6, *[types.float64] * 3, *[types.int64] * 7])
+_CACHE_LINE = 16  # floats
+# Reads may pass either end of a plane by this many floats. Those lanes are not used.
+_MARGIN = MAX_DILATION + 3 * _CACHE_LINE
+_BAND_FLOATS = 400_000  # as many as stay in the cache
+_MIN_BAND_ROWS = 10  # thinner bands are mostly overlap
 
 
 @inline
-def _input_rows(step: Any, first: int, last: int) -> tuple[int, int]:
-    stride, reach, height = step[9], step[10], step[14]
-    return max(first * stride - reach, 0), min((last - 1) * stride + reach + 1, height)
-
-
-@inline
-def _affine(step: Any, channel: int) -> tuple[float, float]:
-    bias, mean, variance, gain, offset, eps = step[1:7]
-    scale, shift = 1.0, bias[channel] if bias else 0.0
-    if mean:
-        scale = gain[channel] / math.sqrt(variance[channel] + eps)
-        shift = (shift - mean[channel]) * scale + offset[channel]
-    return scale, shift
-
-
-@inline
-def _clamp(x: Any, low: float, high: float) -> Any:
-    return where_above(x, high, high, where_above(low, x, low, x))
-
-
-@inline
-def _load(planes: Panels, channel: int, start: int, stride: int) -> Any:
-    if stride == 1:
-        return reblock(planes, 1, LANES)[0, channel, start]
-    return evens(reblock(planes, 1, _PAIR)[0, channel, start])
-
-
-@inline
-def _depthwise(
-    step: Any,
-    stride: int,
-    source: Panels,
-    target: Panels,
-    columns: Line,
-    top: int,
-    first: int,
-    last: int,
-) -> None:
-    low, high, _, reach, _, channels, _, height, width = step[7:]
-    out, narrow = reblock(target, 1, LANES), (width - 1) // stride + 1
+def _copy_planes(source: Matrix, target: Panels, channels: int) -> None:
     for c in range(channels):
-        w, (scale, shift) = starting_at(step[0], 9 * c), _affine(step, c)
-        for row in range(first, last):
-            y = row * stride
-            # A row outside the image is replaced by the middle one, with weights of 0.
-            up, down = y >= reach, y + reach < height
-            middle = (y - top) * width
-            above, below = middle - up * reach * width, middle + down * reach * width
-            w0, w1, w2 = (w[0], w[1], w[2]) if up else (_ZERO, _ZERO, _ZERO)
-            w3, w4, w5 = w[3], w[4], w[5]
-            w6, w7, w8 = (w[6], w[7], w[8]) if down else (_ZERO, _ZERO, _ZERO)
-            for x in range(0, narrow, LANES):
-                a, m, b = above + x * stride, middle + x * stride, below + x * stride
-                left = (
-                    w0 * _load(source, c, a - reach, stride)
-                    + w3 * _load(source, c, m - reach, stride)
-                    + w6 * _load(source, c, b - reach, stride)
-                )
-                total = (
-                    w1 * _load(source, c, a, stride)
-                    + w4 * _load(source, c, m, stride)
-                    + w7 * _load(source, c, b, stride)
-                )
-                right = (
-                    w2 * _load(source, c, a + reach, stride)
-                    + w5 * _load(source, c, m + reach, stride)
-                    + w8 * _load(source, c, b + reach, stride)
-                )
-                column = columns[x] * stride
-                total += where_above(column, reach - 1, left, 0) + where_above(
-                    width - reach, column, right, 0
-                )
-                out[0, c, (row - first) * narrow + x] = _clamp(total * scale + shift, low, high)
-
-
-@inline
-def _unfold(
-    step: Any, source: Panels, target: Panels, columns: Line, top: int, first: int, last: int
-) -> None:
-    """Nine shifted planes for each channel, on which a 3x3 convolution is a matrix product."""
-    stride, reach, _, channels, _, height, width = step[9:]
-    out, narrow = reblock(target, 1, LANES), (width - 1) // stride + 1
-    for plane in range(9 * channels):
-        c, dy, dx = plane // 9, (plane % 9 // 3 - 1) * reach, (plane % 3 - 1) * reach
-        for row in range(first, last):
-            y = row * stride + dy
-            inside = 0 <= y < height
-            start, end = (y - top) * width + dx if inside else 0, width - dx if inside else 0
-            for x in range(0, narrow, LANES):
-                column, value = columns[x] * stride, _load(source, c, start + x * stride, stride)
-                value = where_above(end, column, where_above(column, -1 - dx, value, 0), 0)
-                out[0, plane, (row - first) * narrow + x] = value
-
-
-@inline
-def _dense(
-    step: Any, depth: int, given: Matrix, result: Matrix, plus: Matrix, adds: bool, panel: Panels,
-    affine: Any, nothing: Matrix,
-) -> None:  # fmt: skip
-    """The product with the weights, finished a tile at a time while that is in L1."""
-    low, high, outputs = step[7], step[8], step[13]
-    finishes = adds or bool(step[1]) or bool(step[2]) or low > -math.inf or high < math.inf
-    for c in range(outputs if finishes else 0):
-        affine[2 * c], affine[2 * c + 1] = _affine(step, c)
-    for p in range(0, result.size, WIDTH):
-        tile, out = starting_at(given, (0, 0, p)), starting_at(result, (0, 0, p))
-        multiply(
-            step[0],
-            depth,
-            1,
-            clipped_to(tile, min(tile.size, WIDTH)),
-            nothing,
-            out,
-            panel,
-            outputs,
-            depth,
-        )
-        for c in range(outputs if finishes else 0):
-            value = _clamp(out[0, c] * affine[2 * c] + affine[2 * c + 1], low, high)
-            out[0, c] = value + plus[0, c, p] if adds else value
+        for pixel in range(0, source.size, LANES):
+            reblock(target, 1, LANES)[0, c, pixel] = reblock(source, 1, LANES)[0, c, pixel]
 
 
 def _chain(
     task: int,
     thread: int,
     steps: Steps,
-    count: int,
+    step_count: int,
     x: Matrix,
     out: Matrix,
-    plus: Matrix,
+    residual: Matrix,
     scratch: Panels,
     panels: Panels,
     affines: Scalars,
-    planes: int,
+    max_planes: int,
     columns: Line,
-    nothing: Matrix,
-    height: int,
+    no_bias: Matrix,
+    out_height: int,
     bands: int,
 ) -> None:
     image, band = divmod(task, bands)
-    start, end = band * height // bands, (band + 1) * height // bands
+    out_rows = Rows(band * out_height // bands, (band + 1) * out_height // bands)
     source = starting_at(scratch, (2 * thread, 0, _MARGIN))
     target = starting_at(scratch, (2 * thread + 1, 0, _MARGIN))
-    affine = starting_at(affines, 2 * planes * thread)
-    for index in range(count):
-        step, first, last = steps[index], start, end
-        for later in range(count - 1, index, -1):
-            first, last = _input_rows(steps[later], first, last)
-        stride, reach, depthwise, inputs, _, _, width = step[9:]
-        top, bottom = _input_rows(step, first, last)
-        narrow = (width - 1) // stride + 1
-        pixels = (last - first) * narrow
-        given = clipped_to(source, (bottom - top) * width)
+    affine = starting_at(affines, 2 * max_planes * thread)
+    workspace = Workspace(starting_at(panels, thread), affine, no_bias)
+
+    for index in range(step_count):
+        step = Step(*steps[index])
+        rows = out_rows  # of this step's output, those that the later steps need
+        for later in range(step_count - 1, index, -1):
+            rows = input_rows(Step(*steps[later]), rows)
+        top, bottom = input_rows(step, rows)
+        out_width = (step.in_width - 1) // step.stride + 1
+        out_pixels = (rows.stop - rows.start) * out_width
+
+        planes = clipped_to(source, (bottom - top) * step.in_width)
         if index == 0:
-            given = clipped_to(starting_at(x, (image, 0, top * width)), given.size)
-            for c in range(inputs if reach else 0):  # the image itself has no margins
-                for p in range(0, given.size, LANES):
-                    reblock(source, 1, LANES)[0, c, p] = reblock(given, 1, LANES)[0, c, p]
-        if depthwise and stride == 1:  # as constants, strides cost no branch in the inner loop
-            _depthwise(step, 1, source, target, columns, top, first, last)
-        elif depthwise:
-            _depthwise(step, 2, source, target, columns, top, first, last)
+            planes = clipped_to(starting_at(x, (image, 0, top * step.in_width)), planes.size)
+            if step.reach:  # a 3x3 step reads the margins, which the image itself lacks
+                _copy_planes(planes, source, step.in_channels)
+
+        if step.depthwise and step.stride == 1:
+            depthwise(step, 1, source, target, columns, rows)
+        elif step.depthwise:
+            depthwise(step, 2, source, target, columns, rows)
         else:
-            if reach:
-                _unfold(step, source, target, columns, top, first, last)
-                given, inputs = clipped_to(target, pixels), 9 * inputs
+            if step.reach:
+                unfold(step, source, target, columns, rows)
                 source, target = target, source
-            final, corner = index == count - 1, (image, 0, first * narrow)
-            result = (
-                clipped_to(starting_at(out, corner), pixels)
-                if final
-                else clipped_to(target, pixels)
-            )
-            _dense(
-                step, inputs, given, result, clipped_to(starting_at(plus, corner), pixels),
-                final and bool(plus), starting_at(panels, thread), affine, nothing,
-            )  # fmt: skip
+                planes = clipped_to(source, out_pixels)
+
+            is_last = index == step_count - 1
+            corner = (image, 0, rows.start * out_width)
+            result = clipped_to(target, out_pixels)
+            if is_last:
+                result = clipped_to(starting_at(out, corner), out_pixels)
+            band_residual = clipped_to(starting_at(residual, corner), out_pixels)
+            dense(step, planes, result, band_residual, is_last and bool(residual), workspace)
         source, target = target, source
 
 
 @functools.cache
 def _kernel() -> Kernel:
-    return Kernel(
-        _chain, Steps=_STEP.table, Line=Array(torch.float32, 1, (1, LANES)), **matmul.KINDS
-    )
+    line = Array(torch.float32, 1, (1, LANES))
+    return Kernel(_chain, Steps=STEP_RECORD.table, Line=line, **KINDS)
 
 
 @functools.lru_cache(64)
-def _counting(count: int) -> Tensor:
+def _column_numbers(count: int) -> Tensor:
     return torch.arange(count, dtype=torch.float32, device="cpu")
 
 
-def run_chain(x: Tensor, steps: Sequence[Convolution], plus: Tensor | None) -> Tensor:
+def _kernel_step(conv: Convolution, channels: int, height: int, width: int) -> Step:
+    """``conv`` for an input of that size."""
+    out_channels, _, kernel_height, _ = conv.weight.shape
+    norm = conv.norm
+    return Step(
+        weight=conv.weight,
+        bias=conv.bias,
+        norm_mean=norm.mean if norm else None,
+        norm_variance=norm.variance if norm else None,
+        norm_weight=norm.weight if norm else None,
+        norm_bias=norm.bias if norm else None,
+        norm_eps=norm.eps if norm else 0.0,
+        low=conv.low,
+        high=conv.high,
+        stride=conv.stride,
+        reach=conv.dilation if kernel_height > 1 else 0,
+        depthwise=conv.depthwise,
+        in_channels=channels,
+        out_channels=out_channels,
+        in_height=height,
+        in_width=width,
+    )
+
+
+def _plane_count(step: Step) -> int:
+    """How many planes of a scratch buffer the step fills."""
+    is_unfolded = step.reach and not step.depthwise
+    return max(step.out_channels, 9 * step.in_channels if is_unfolded else step.in_channels)
+
+
+def _band_count(floats: int, height: int, batch: int, threads: int) -> int:
+    """Into how many bands to cut each image, whose largest step takes ``floats`` of scratch."""
+    bands = min(math.ceil(floats / _BAND_FLOATS), math.ceil(height / _MIN_BAND_ROWS))
+    multiple = threads // math.gcd(threads, batch)  # which gives each thread as many tasks
+    return min(math.ceil(bands / multiple) * multiple, height)
+
+
+def _plane_pitch(steps: Sequence[Step], out_rows: int, out_width: int) -> int:
+    """The floats from one plane of scratch to the next, for bands of that many output rows."""
+    rows = out_rows
+    pixels = out_rows * out_width
+    for step in reversed(steps):
+        rows = (rows - 1) * step.stride + 2 * step.reach + 1
+        pixels = max(pixels, rows * step.in_width)
+
+    # An odd number of cache lines, so that planes do not collide in the cache.
+    line_pairs = math.ceil((pixels + 2 * _MARGIN) / (2 * _CACHE_LINE))
+    return (2 * line_pairs + 1) * _CACHE_LINE
+
+
+def run_chain(x: Tensor, convolutions: Sequence[Convolution], residual: Tensor | None) -> Tensor:
     """See :func:`meshgraph.ops.convolution.convolution_chain`, which checks the arguments."""
-    batch, inputs, height, width = x.shape
-    rows, work, planes, per_row = [], 0, 0, 0
-    for step in steps:
-        outputs, taps = step.weight.shape[0], step.weight.shape[2] ** 2
-        reach = step.dilation if taps > 1 else 0
-        rows.append((*step[:10], reach, step.depthwise, inputs, outputs, height, width))
-        height, width = (height - 1) // step.stride + 1, (width - 1) // step.stride + 1
-        used = max(outputs, inputs if step.depthwise else taps * inputs)
-        planes, per_row = max(planes, used), max(per_row, used * height * width)
-        work, inputs = work + step.weight.numel() * height * width, outputs
-    threads = thread_count(batch * work // 8)
-    bands = min(-(-per_row // _BAND_FLOATS), -(-height // _LEAST_ROWS))
-    share = threads // math.gcd(threads, batch)  # each thread gets as many tasks
-    bands = min(-(-bands // share) * share, height)
-    tall = -(-height // bands)
-    pitch = tall * width
-    for *_, stride, reach, _, _, _, _, wide in reversed(rows):
-        tall = (tall - 1) * stride + 2 * reach + 1
-        pitch = max(pitch, tall * wide)
-    # An odd number of cache lines, so that planes do not collide.
-    pitch = (pitch + 2 * _MARGIN + 31) // 32 * 32 + 16
-    out = allocate(x, (batch, inputs, height, width))
-    table = _STEP.pack_table(rows)
+    batch, channels, height, width = x.shape
+    steps = []
+    max_planes = max_floats = multiply_adds = 0
+    for conv in convolutions:
+        step = _kernel_step(conv, channels, height, width)
+        steps.append(step)
+        channels = step.out_channels
+        height = math.ceil(height / step.stride)
+        width = math.ceil(width / step.stride)
+
+        planes = _plane_count(step)
+        max_planes = max(max_planes, planes)
+        max_floats = max(max_floats, planes * height * width)
+        multiply_adds += conv.weight.numel() * height * width
+
+    threads = thread_count(batch * multiply_adds // 8)  # discounted, as for any matrix product
+    bands = _band_count(max_floats, height, batch, threads)
+    pitch = _plane_pitch(steps, math.ceil(height / bands), width)
+    out = allocate(x, (batch, channels, height, width))
+    step_table = STEP_RECORD.pack_table(steps)
+    scratch = allocate(x, (2 * threads, max_planes, pitch))
+    affines = x.new_empty(2 * threads * max_planes)
+    no_bias = None
+
     _kernel()(
-        batch * bands, threads, table.data_ptr(), len(rows), x.flatten(2), out.flatten(2),
-        None if plus is None else plus.flatten(2),
-        allocate(x, (2 * threads, planes, pitch)), matmul.allocate_panels(x, threads),
-        x.new_empty(2 * threads * planes), planes, _counting(x.shape[3] + LANES), None, height,
+        batch * bands,
+        threads,
+        step_table.data_ptr(),
+        len(steps),
+        x.flatten(2),
+        out.flatten(2),
+        None if residual is None else residual.flatten(2),
+        scratch,
+        allocate_panels(x, threads),
+        affines,
+        max_planes,
+        _column_numbers(x.shape[3] + LANES),
+        no_bias,
+        height,
         bands,
-    )  # fmt: skip
+    )
     return out
