@@ -12,40 +12,8 @@ from meshgraph.nn.tucker.tucker_conv import TuckerConv2d
 from meshgraph.nn.tucker.vbmf import vbmf_rank
 
 type Rank = str | float | tuple[int, int]
-_COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
 
-
-def can_factorize(module: Any) -> bool:
-    """Whether ``module`` is a plain, ungrouped ``Conv2d``. A subclass may do anything."""
-    return may_bypass(module, nn.Conv2d) and module.groups == 1
-
-
-def _is_cheaper(conv: nn.Conv2d, ranks: tuple[int, int]) -> bool:
-    """In products for each output pixel. The first factor runs before the stride."""
-    taps, inputs, outputs = math.prod(conv.kernel_size), conv.in_channels, conv.out_channels
-    first = inputs * ranks[0] * math.prod(conv.stride)
-    return first + (taps * ranks[0] + outputs) * ranks[1] < taps * inputs * outputs
-
-
-def _ranks(conv: nn.Conv2d, rank: Any) -> tuple[int, int] | None:
-    inputs, outputs = conv.in_channels, conv.out_channels
-    if isinstance(rank, tuple | list):
-        return rank[0], rank[1]
-    if rank == "vbmf":
-        narrow, wide = (vbmf_rank(conv.weight.movedim(mode, 0).flatten(1)) for mode in (1, 0))
-    else:
-        narrow, wide = (max(round(rank * channels), 1) for channels in (inputs, outputs))
-    ranks = (inputs if inputs <= _COLOURS else narrow, wide)
-    return ranks if rank != "vbmf" or _is_cheaper(conv, ranks) else None
-
-
-def _check(rank: Any, pairs: bool) -> None:
-    is_pair = pairs and isinstance(rank, tuple | list) and len(rank) == 2
-    if not (rank == "vbmf" or is_pair or (isinstance(rank, int | float) and 0 < rank <= 1)):
-        raise ValueError(
-            "rank must be 'vbmf', a fraction above 0 and up to 1, or a dictionary that gives "
-            f"layers one of those or a pair of ranks; got {rank!r}"
-        )
+_MAX_COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
 
 
 def factorize[Model: nn.Module](
@@ -68,23 +36,89 @@ def factorize[Model: nn.Module](
         >>> factorize(nn.Sequential(nn.Conv2d(64, 128, 3)), 0.25)[0].ranks
         (16, 32)
     """
-    modules: dict[str, Any] = dict(model.named_modules(remove_duplicate=False))
-    factors = {id(x) for m in modules.values() if isinstance(m, TuckerConv2d) for x in m.children()}
-    fit = [name for name, m in modules.items() if can_factorize(m) and id(m) not in factors]
-    for each in rank.values() if isinstance(rank, Mapping) else [rank]:
-        _check(each, isinstance(rank, Mapping))
-    swaps: dict[int, Any] = {}
-    for name, each in (rank if isinstance(rank, Mapping) else dict.fromkeys(fit, rank)).items():
-        if name not in fit:
+    convs = _factorizable_convs(model)
+    if isinstance(rank, Mapping):
+        rank_by_name = rank
+        for layer_rank in rank.values():
+            _check_rank(layer_rank, allow_pair=True)
+    else:
+        rank_by_name = dict.fromkeys(convs, rank)
+        _check_rank(rank, allow_pair=False)
+
+    replacements: dict[int, TuckerConv2d] = {}
+    for name, layer_rank in rank_by_name.items():
+        if name not in convs:
             raise ValueError(
-                f"{name!r} is not a plain, ungrouped Conv2d; those are {', '.join(fit)}"
+                f"{name!r} is not a plain, ungrouped Conv2d; those are {', '.join(convs)}"
             )
-        conv = modules[name]
+        conv = convs[name]
+        if id(conv) in replacements:  # one layer under two names
+            continue
         try:
-            if decompose and not conv.weight.isfinite().all():
-                raise ValueError("its weights hold NaN or infinity")
-            if id(conv) not in swaps and (ranks := _ranks(conv, each)):
-                swaps[id(conv)] = TuckerConv2d.from_conv(conv, ranks, decompose)
+            replacement = _factorize_conv(conv, layer_rank, decompose)
         except ValueError as error:
             raise ValueError(f"cannot factorize {name!r}: {error}") from error
-    return copy.deepcopy(model, swaps)  # which takes the swaps for copies that it has made
+        if replacement is not None:
+            replacements[id(conv)] = replacement
+
+    # deepcopy takes what is in its memo for copies that it has already made.
+    return copy.deepcopy(model, memo=replacements)
+
+
+def _factorizable_convs(model: nn.Module) -> dict[str, nn.Conv2d]:
+    """The plain, ungrouped ``Conv2d`` layers that are not factors already, by every name."""
+    factors: set[nn.Module] = set()
+    for module in model.modules():
+        if isinstance(module, TuckerConv2d):
+            factors.update(module.factors)
+
+    modules: dict[str, Any] = dict(model.named_modules(remove_duplicate=False))
+    return {
+        name: module
+        for name, module in modules.items()
+        if may_bypass(module, nn.Conv2d) and module.groups == 1 and module not in factors
+    }
+
+
+def _check_rank(rank: Any, allow_pair: bool) -> None:
+    is_fraction = isinstance(rank, int | float) and 0 < rank <= 1
+    is_pair = isinstance(rank, tuple | list) and len(rank) == 2
+    if not (rank == "vbmf" or is_fraction or (is_pair and allow_pair)):
+        raise ValueError(
+            "rank must be 'vbmf', a fraction above 0 and up to 1, or a dictionary that gives "
+            f"layers one of those or a pair of ranks; got {rank!r}"
+        )
+
+
+def _factorize_conv(conv: nn.Conv2d, rank: Rank, decompose: bool) -> TuckerConv2d | None:
+    """``None`` if the layer is better left as it is."""
+    if decompose and not conv.weight.isfinite().all():
+        raise ValueError("its weights hold NaN or infinity")
+    ranks = _choose_ranks(conv, rank)
+    if rank == "vbmf" and not _is_cheaper(conv, ranks):
+        return None
+    return TuckerConv2d.from_conv(conv, ranks, decompose)
+
+
+def _choose_ranks(conv: nn.Conv2d, rank: Any) -> tuple[int, int]:
+    if isinstance(rank, tuple | list):
+        return rank[0], rank[1]
+    if rank == "vbmf":
+        in_rank = vbmf_rank(conv.weight.transpose(0, 1).flatten(1))
+        out_rank = vbmf_rank(conv.weight.flatten(1))
+    else:
+        in_rank = max(round(rank * conv.in_channels), 1)
+        out_rank = max(round(rank * conv.out_channels), 1)
+    if conv.in_channels <= _MAX_COLOURS:
+        in_rank = conv.in_channels
+    return in_rank, out_rank
+
+
+def _is_cheaper(conv: nn.Conv2d, ranks: tuple[int, int]) -> bool:
+    """In products for each output pixel."""
+    in_rank, out_rank = ranks
+    taps = math.prod(conv.kernel_size)
+    reduce = conv.in_channels * in_rank * math.prod(conv.stride)  # it runs before the stride
+    core = taps * in_rank * out_rank
+    restore = out_rank * conv.out_channels
+    return reduce + core + restore < taps * conv.in_channels * conv.out_channels

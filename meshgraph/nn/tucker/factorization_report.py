@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from meshgraph.nn.tucker.tucker_conv import TuckerConv2d
 
-_SECONDS = 0.03  # for each timing
+type _Arguments = tuple[Any, ...]
+
+_SECONDS_PER_TIMING = 0.03
 
 
 class LayerReport(NamedTuple):
@@ -32,37 +34,18 @@ class FactorizationReport(NamedTuple):
     """The whole model. Its error is that of the kernels together."""
 
     def __str__(self) -> str:
-        width = max(len(row.name) for row in (*self.layers, self.total))
-        lines = [
-            f"{'layer':<{width}}  {'ranks':>9}  error  {'parameters':^24}  {'milliseconds':^20}"
-        ]
-        for name, ranks, error, (large, small), (slow, fast) in (*self.layers, self.total):
-            shown = f"{ranks[0]}, {ranks[1]}" if ranks else "-"
-            lines.append(
-                f"{name:<{width}}  {shown:>9}  {error:5.3f}  {large:>10,} -> {small:>10,}  "
-                f"{slow:8.3f} -> {fast:8.3f}"
-            )
-        return "\n".join(lines)
+        rows = [*self.layers, self.total]
+        width = max(len(row.name) for row in rows)
+        header = f"{'layer':<{width}}  {'ranks':>9}  error  "
+        header += f"{'parameters':^24}  {'milliseconds':^20}"
+        return "\n".join([header, *(_format_row(row, width) for row in rows)])
 
 
-def _milliseconds(module: nn.Module, args: tuple[Any, ...] | None) -> float:
-    from torch.utils.benchmark import Timer
-
-    if args is None:
-        return float("nan")
-    module(*args)  # compiles what it needs
-    timer = Timer("module(*args)", globals=locals(), num_threads=torch.get_num_threads())
-    return 1e3 * timer.blocked_autorange(min_run_time=_SECONDS).median
-
-
-def _inputs(model: nn.Module, example: tuple[Any, ...]) -> dict[nn.Module, tuple[Any, ...]]:
-    seen: dict[nn.Module, tuple[Any, ...]] = {}
-    convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
-    hooks = [conv.register_forward_pre_hook(seen.__setitem__) for conv in convs]
-    model(*example)
-    for hook in hooks:
-        hook.remove()
-    return seen
+def _format_row(row: LayerReport, name_width: int) -> str:
+    ranks = f"{row.ranks[0]}, {row.ranks[1]}" if row.ranks else "-"
+    parameters = "{:>10,} -> {:>10,}".format(*row.parameters)
+    milliseconds = "{:8.3f} -> {:8.3f}".format(*row.milliseconds)
+    return f"{row.name:<{name_width}}  {ranks:>9}  {row.error:5.3f}  {parameters}  {milliseconds}"
 
 
 @torch.no_grad()
@@ -74,25 +57,75 @@ def factorization_report(
     Args:
         example: The arguments of one call, of the size that will be used.
     """
-    model, factorized = copy.deepcopy(model).eval(), copy.deepcopy(factorized).eval()
+    model = copy.deepcopy(model).eval()
+    factorized = copy.deepcopy(factorized).eval()
+    conv_inputs = _record_conv_inputs(model, example)
 
-    def row(name: str, ranks: Any, error: float, args: Any, *pair: nn.Module) -> LayerReport:
-        counts: Any = tuple(sum(p.numel() for p in module.parameters()) for module in pair)
-        times: Any = tuple(_milliseconds(module, args) for module in pair)
-        return LayerReport(name, ranks, error, counts, times)
-
-    inputs, layers, sums = _inputs(model, example), [], torch.zeros(2, dtype=torch.float64)
+    layers = []
+    total_squared_norms = torch.zeros(2, dtype=torch.float64)
     for name, conv in model.named_modules():
         if isinstance(conv, nn.Conv2d):
-            other: Any = factorized.get_submodule(name)
-            kernels = torch.stack([other.weight - conv.weight, conv.weight]).cpu().double()
-            sums += (squares := kernels.flatten(1).square().sum(1))
-            ranks = other.ranks if isinstance(other, TuckerConv2d) else None
-            layers.append(row(name, ranks, _share(squares), inputs.get(conv), conv, other))
-    return FactorizationReport(
-        layers, row("whole model", None, _share(sums), example, model, factorized)
+            counterpart = factorized.get_submodule(name)
+            squared_norms = _squared_norms(conv, counterpart)
+            total_squared_norms += squared_norms
+            layers.append(_compare(name, conv, counterpart, squared_norms, conv_inputs.get(conv)))
+
+    total = _compare("whole model", model, factorized, total_squared_norms, example)
+    return FactorizationReport(layers, total._replace(ranks=None))
+
+
+def _record_conv_inputs(model: nn.Module, example: _Arguments) -> dict[nn.Module, _Arguments]:
+    """The arguments that each convolution gets when ``model`` is called on ``example``."""
+    inputs: dict[nn.Module, _Arguments] = {}
+
+    def record(conv: nn.Module, arguments: _Arguments) -> None:
+        inputs[conv] = arguments
+
+    convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
+    hooks = [conv.register_forward_pre_hook(record) for conv in convs]
+    model(*example)
+    for hook in hooks:
+        hook.remove()
+    return inputs
+
+
+def _squared_norms(conv: nn.Conv2d, counterpart: Any) -> Tensor:
+    """``[2]``: of the kernel's change, and of the kernel."""
+    change = counterpart.weight - conv.weight
+    kernels = torch.stack([change, conv.weight]).cpu().double()
+    return kernels.flatten(1).square().sum(1)
+
+
+def _compare(
+    name: str,
+    before: nn.Module,
+    after: nn.Module,
+    squared_norms: Tensor,
+    arguments: _Arguments | None,
+) -> LayerReport:
+    change, kernel = squared_norms
+    return LayerReport(
+        name=name,
+        ranks=after.ranks if isinstance(after, TuckerConv2d) else None,
+        error=float((change / kernel).nan_to_num().sqrt()),
+        parameters=(_parameter_count(before), _parameter_count(after)),
+        milliseconds=(_milliseconds(before, arguments), _milliseconds(after, arguments)),
     )
 
 
-def _share(squares: Tensor) -> float:
-    return float((squares[0] / squares[1]).nan_to_num().sqrt())
+def _parameter_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _milliseconds(module: nn.Module, arguments: _Arguments | None) -> float:
+    from torch.utils.benchmark import Timer
+
+    if arguments is None:
+        return float("nan")
+    module(*arguments)  # compiles what it needs
+    timer = Timer(
+        "module(*arguments)",
+        globals={"module": module, "arguments": arguments},
+        num_threads=torch.get_num_threads(),
+    )
+    return 1e3 * timer.blocked_autorange(min_run_time=_SECONDS_PER_TIMING).median

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from meshgraph.nn.fusion.convolutions import run_layers
 
 type Pair = int | tuple[int, int]
-_ROUNDS, _TOLERANCE = 20, 1e-4
+
+_MAX_ITERATIONS = 20
+_TOLERANCE = 1e-4
 
 
 class TuckerConv2d(nn.Module):
@@ -49,18 +51,29 @@ class TuckerConv2d(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        narrow, wide = (ranks, ranks) if isinstance(ranks, int) else ranks
-        if not (0 < narrow <= in_channels and 0 < wide <= out_channels):
+        in_rank, out_rank = (ranks, ranks) if isinstance(ranks, int) else ranks
+        if not (0 < in_rank <= in_channels and 0 < out_rank <= out_channels):
             raise ValueError(
                 f"ranks must be from 1 to the channels ({in_channels}, {out_channels}), got {ranks}"
             )
-        self.in_channels, self.out_channels, self.ranks = in_channels, out_channels, (narrow, wide)
-        like: dict[str, Any] = {"device": device, "dtype": dtype}
-        self.reduce = nn.Conv2d(in_channels, narrow, 1, bias=False, **like)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.ranks = (in_rank, out_rank)
+
+        self.reduce = nn.Conv2d(in_channels, in_rank, 1, bias=False, device=device, dtype=dtype)
         self.core = nn.Conv2d(
-            narrow, wide, kernel_size, stride, padding, dilation, 1, False, padding_mode, **like
+            in_rank,
+            out_rank,
+            kernel_size,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            bias=False,
+            padding_mode=padding_mode,
+            device=device,
+            dtype=dtype,
         )
-        self.restore = nn.Conv2d(wide, out_channels, 1, bias=bias, **like)
+        self.restore = nn.Conv2d(out_rank, out_channels, 1, bias=bias, device=device, dtype=dtype)
 
     @classmethod
     def from_conv(cls, conv: nn.Conv2d, ranks: Pair, decompose: bool = True) -> "TuckerConv2d":
@@ -72,54 +85,81 @@ class TuckerConv2d(nn.Module):
         if conv.groups != 1:
             raise ValueError(f"a grouped convolution has no Tucker form, got groups={conv.groups}")
         layer = cls(
-            conv.in_channels, conv.out_channels, conv.kernel_size, ranks, conv.stride, conv.padding,
-            conv.dilation, False, conv.padding_mode, "meta", conv.weight.dtype,
-        ).to_empty(device=conv.weight.device)  # fmt: skip
-        factors = _decompose(conv.weight, layer.ranks) if decompose else (torch.zeros(()),) * 3
-        for weight, factor in zip(layer.parameters(), factors, strict=True):
-            weight.detach().copy_(factor)
+            conv.in_channels,
+            conv.out_channels,
+            conv.kernel_size,
+            ranks,
+            stride=conv.stride,
+            padding=conv.padding,
+            dilation=conv.dilation,
+            bias=False,
+            padding_mode=conv.padding_mode,
+            device="meta",  # so that no random numbers are drawn
+            dtype=conv.weight.dtype,
+        )
+        layer.to_empty(device=conv.weight.device)
+
+        if decompose:
+            weights = _decompose(conv.weight, layer.ranks)
+            for factor, weight in zip(layer.factors, weights, strict=True):
+                factor.weight.detach().copy_(weight)
+        else:
+            for factor in layer.factors:
+                nn.init.zeros_(factor.weight)
+
         layer.requires_grad_(conv.weight.requires_grad)
         if conv.bias is not None:
             layer.restore.bias = nn.Parameter(conv.bias.detach().clone(), conv.bias.requires_grad)
         return layer.train(conv.training)
 
     @property
+    def factors(self) -> tuple[nn.Conv2d, nn.Conv2d, nn.Conv2d]:
+        """The three convolutions, in the order in which they run."""
+        return self.reduce, self.core, self.restore
+
+    @property
     def weight(self) -> Tensor:
         """The whole kernel ``[out_channels, in_channels, kh, kw]`` that the factors stand for."""
-        first, last = self.reduce.weight.flatten(1), self.restore.weight.flatten(1)
-        return torch.einsum("os,sryx,ri->oiyx", last, self.core.weight, first)
+        reduce = self.reduce.weight.flatten(1)
+        restore = self.restore.weight.flatten(1)
+        return torch.einsum("os,sryx,ri->oiyx", restore, self.core.weight, reduce)
 
     @property
     def bias(self) -> Tensor | None:
         return self.restore.bias
 
     def reset_parameters(self) -> None:
-        for factor in (self.reduce, self.core, self.restore):
+        for factor in self.factors:
             factor.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_layers(x, (self.reduce, self.core, self.restore))
+        return run_layers(x, self.factors)
 
 
-def _decompose(kernel: Tensor, ranks: tuple[int, int]) -> tuple[Tensor, ...]:
-    """By higher-order orthogonal iteration, in float64."""
+def _decompose(kernel: Tensor, ranks: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The weights of the three factors, by higher-order orthogonal iteration in float64."""
     import tensorly
     from tensorly.decomposition import partial_tucker
 
-    exact = kernel.detach().cpu().double()
+    in_rank, out_rank = ranks
+    kernel = kernel.detach().cpu().double()
+    iterations = _MAX_ITERATIONS if kernel.any() else 0  # the stopping rule divides by its norm
     with tensorly.backend_context("pytorch", local_threadsafe=True):
-        rounds = _ROUNDS if exact.any() else 0  # its stopping rule divides by the kernel's norm
-        (core, (last, first)), _ = partial_tucker(
-            exact, ranks[::-1], [0, 1], rounds, tol=_TOLERANCE
+        decomposition, _ = partial_tucker(
+            kernel, rank=(out_rank, in_rank), modes=[0, 1], n_iter_max=iterations, tol=_TOLERANCE
         )
-    return first.T[..., None, None], core, last[..., None, None]
+    core, (restore, reduce) = decomposition
+    return reduce.T[..., None, None], core, restore[..., None, None]
 
 
 def tucker_ranks(state_dict: Mapping[str, Tensor]) -> dict[str, tuple[int, int]]:
     """The ranks of each :class:`TuckerConv2d` in a state dict, by the layer's name."""
-    cores = {k.removesuffix("core.weight"): x for k, x in state_dict.items() if x.dim() == 4}
-    return {
-        prefix.removesuffix("."): (x.shape[1], x.shape[0])
-        for prefix, x in cores.items()
-        if f"{prefix}reduce.weight" in state_dict and f"{prefix}restore.weight" in state_dict
-    }
+    ranks = {}
+    for key, weight in state_dict.items():
+        if not key.endswith("core.weight") or weight.dim() != 4:
+            continue
+        prefix = key.removesuffix("core.weight")
+        if f"{prefix}reduce.weight" in state_dict and f"{prefix}restore.weight" in state_dict:
+            out_rank, in_rank = weight.shape[:2]
+            ranks[prefix.removesuffix(".")] = (in_rank, out_rank)
+    return ranks

@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_GRID = 2000
+_GRID_POINTS = 2000  # noise variances that are tried
+_ROUNDING_FLOOR = 1e-14  # a squared singular value below this share of the largest is rounding
+_TAU_FACTOR = 2.5129  # the paper's threshold tau is about this times the root of the aspect ratio
 
 
 def vbmf_rank(matrix: Tensor) -> int:
@@ -19,18 +21,31 @@ def vbmf_rank(matrix: Tensor) -> int:
         7
     """
     short, long = sorted(matrix.shape)
-    power = torch.linalg.svdvals(matrix.detach().cpu().double()).square().numpy() / long
+    singular_values = torch.linalg.svdvals(matrix.detach().cpu().double())
+    power = singular_values.square().numpy() / long
     if short < 2 or not power[0] > 0:
         return 1
-    power = np.maximum(power / power[0], 1e-14)  # below this lies float32's rounding
-    alpha = short / long
-    tau = 2.5129 * np.sqrt(alpha)
-    threshold = (1 + tau) * (1 + alpha / tau)
-    most = int(np.ceil(short / (1 + alpha))) - 1
-    variances = np.geomspace(max(power[most] / threshold, power[most:].mean()), power.mean(), _GRID)
-    x = power / variances[:, None]
-    gap = np.maximum(x, threshold) - 1 - alpha
-    t = (gap + np.sqrt(gap**2 - 4 * alpha)) / 2
-    kept = np.log1p(t) + alpha * np.log1p(t / alpha) - t
-    energy = (x - np.log(x) + np.where(x > threshold, kept, 0)).sum(1)
-    return max(int((x[energy.argmin()] > threshold).sum()), 1)
+    power = np.maximum(power / power[0], _ROUNDING_FLOOR)
+
+    # A component is signal if its power over the noise's variance exceeds the threshold.
+    aspect = short / long
+    tau = _TAU_FACTOR * np.sqrt(aspect)
+    threshold = (1 + tau) * (1 + aspect / tau)
+
+    max_rank = int(np.ceil(short / (1 + aspect))) - 1
+    min_variance = max(power[max_rank] / threshold, power[max_rank:].mean())
+    variances = np.geomspace(min_variance, power.mean(), _GRID_POINTS)
+    signal_to_noise = power / variances[:, None]
+
+    best = _free_energy(signal_to_noise, aspect, threshold).argmin()
+    rank = int((signal_to_noise[best] > threshold).sum())
+    return max(rank, 1)
+
+
+def _free_energy(signal_to_noise: np.ndarray, aspect: float, threshold: float) -> np.ndarray:
+    """``[variances, components] -> [variances]``, up to a constant."""
+    gap = np.maximum(signal_to_noise, threshold) - 1 - aspect
+    tau = (gap + np.sqrt(gap**2 - 4 * aspect)) / 2
+    signal_term = np.log1p(tau) + aspect * np.log1p(tau / aspect) - tau
+    noise_term = signal_to_noise - np.log(signal_to_noise)
+    return (noise_term + np.where(signal_to_noise > threshold, signal_term, 0)).sum(1)

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshgraph.nn.fusion.convolutions import run_layers
+from meshgraph.nn.fusion.convolutions import convolve
+
+_WIDTH_MULTIPLE = 8  # of the heads that PyTorch's fused attention takes on a GPU
 
 
 class AttentionAugmentedConv2d(nn.Module):
@@ -49,50 +51,27 @@ class AttentionAugmentedConv2d(nn.Module):
                 f"odd; got {heads}, {downsample}, {max_distance} and {kernel_size}"
             )
         quarter = max(out_channels // (4 * heads), 1) * heads
-        keys, values = key_channels or quarter, value_channels or quarter
-        if keys % heads or values % heads or values >= out_channels:
+        key_channels = key_channels or quarter
+        value_channels = value_channels or quarter
+        if key_channels % heads or value_channels % heads or value_channels >= out_channels:
             raise ValueError(
                 f"key_channels and value_channels must be multiples of the {heads} heads, and the "
-                f"latter below out_channels={out_channels}; got {keys} and {values}"
+                f"latter below out_channels={out_channels}; got {key_channels} and {value_channels}"
             )
-        self.heads, self.max_distance, self.downsample = heads, max_distance, downsample
-        self.widths = [keys, keys, values]
-        self.conv = nn.Conv2d(in_channels, out_channels - values, kernel_size, 1, kernel_size // 2)
-        self.qkv = nn.Conv2d(in_channels, sum(self.widths), 1)
-        self.mix = nn.Conv2d(values, values, 1)
-        self.relative = nn.Parameter(torch.empty(2, 2 * max_distance + 1, keys // heads))
-        nn.init.normal_(self.relative, std=(keys // heads) ** -0.5)
+        self.heads = heads
+        self.max_distance = max_distance
+        self.downsample = downsample
+        self.qkv_channels = [key_channels, key_channels, value_channels]
 
-    def _axis(self, q: Tensor, axis: int, places: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Further channels of queries and keys, whose product is one axis's relative logit."""
-        lines = torch.arange(size, device=q.device)
-        offsets = (lines - places[:, None]).clamp(-self.max_distance, self.max_distance)
-        logits = (q @ self.relative[axis].T).gather(
-            -1, (offsets + self.max_distance).expand(*q.shape[:2], -1, -1)
-        )
-        return logits, (lines == places[:, None]).to(logits).expand_as(logits)
+        conv_channels = out_channels - value_channels
+        self.conv = nn.Conv2d(in_channels, conv_channels, kernel_size, padding=kernel_size // 2)
+        self.qkv = nn.Conv2d(in_channels, sum(self.qkv_channels), 1)
+        self.mix = nn.Conv2d(value_channels, value_channels, 1)
 
-    def attend(self, x: Tensor) -> Tensor:
-        """``[B, in_channels, H, W] -> [B, value_channels, H, W]``, without downsampling."""
-        height, width = x.shape[2:]
-        parts = run_layers(x, [self.qkv]).flatten(2).split(self.widths, 1)
-        q, k, v = (part.unflatten(1, (self.heads, -1)).mT for part in parts)
-        pixels = torch.arange(height * width, device=x.device)
-        rows, columns = (
-            self._axis(q, 0, pixels // width, height),
-            self._axis(q, 1, pixels % width, width),
-        )
-        queries, keys = (torch.cat(three, -1) for three in zip((q, k), rows, columns, strict=True))
-        # PyTorch's fused attention wants one width for all three, and on a GPU a multiple of 8.
-        common = -(-max(queries.shape[-1], v.shape[-1]) // 8) * 8
-        queries, keys, v = (
-            functional.pad(t, (0, common - t.shape[-1])).contiguous() for t in (queries, keys, v)
-        )
-        out = functional.scaled_dot_product_attention(queries, keys, v, scale=q.shape[-1] ** -0.5)
-        out = out[..., : self.widths[2] // self.heads].mT.reshape(
-            len(x), self.widths[2], height, width
-        )
-        return run_layers(out, [self.mix])
+        # An embedding for each offset between rows, and for each between columns.
+        head_channels = key_channels // heads
+        self.relative = nn.Parameter(torch.empty(2, 2 * max_distance + 1, head_channels))
+        nn.init.normal_(self.relative, std=head_channels**-0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() != 4:
@@ -100,8 +79,62 @@ class AttentionAugmentedConv2d(nn.Module):
         if self.downsample == 1:
             attended = self.attend(x)
         else:
-            attended = self.attend(functional.avg_pool2d(x, self.downsample, ceil_mode=True))
+            pooled = functional.avg_pool2d(x, self.downsample, ceil_mode=True)
             attended = functional.interpolate(
-                attended, scale_factor=self.downsample, mode="bilinear"
+                self.attend(pooled), scale_factor=self.downsample, mode="bilinear"
             )
-        return torch.cat([run_layers(x, [self.conv]), attended[..., : x.shape[2], : x.shape[3]]], 1)
+
+        height, width = x.shape[2:]
+        return torch.cat([convolve(self.conv, x), attended[..., :height, :width]], dim=1)
+
+    def attend(self, x: Tensor) -> Tensor:
+        """``[B, in_channels, H, W] -> [B, value_channels, H, W]``, without downsampling."""
+        batch, _, height, width = x.shape
+        qkv = convolve(self.qkv, x).flatten(2).split(self.qkv_channels, dim=1)
+        query, key, value = (part.unflatten(1, (self.heads, -1)).mT for part in qkv)
+        scale = query.shape[-1] ** -0.5
+
+        pixels = torch.arange(height * width, device=x.device)
+        row_logits, row_one_hot = self._relative_channels(query, 0, pixels // width, height)
+        column_logits, column_one_hot = self._relative_channels(query, 1, pixels % width, width)
+        query = torch.cat([query, row_logits, column_logits], dim=-1)
+        key = torch.cat([key, row_one_hot, column_one_hot], dim=-1)
+
+        out = _padded_attention(query, key, value, scale)
+        out = out.mT.reshape(batch, self.qkv_channels[2], height, width)
+        return convolve(self.mix, out)
+
+    def _relative_channels(
+        self, query: Tensor, axis: int, positions: Tensor, size: int
+    ) -> tuple[Tensor, Tensor]:
+        """Further channels for queries and keys, whose product is one axis's relative logit.
+
+        A query gets its logit for each row (or column), and a key marks the one that it lies in.
+
+        Args:
+            query: ``[B, heads, pixels, C]``.
+            axis: 0 for rows and 1 for columns.
+            positions: ``[pixels]``: where each pixel lies along that axis, which is ``size`` long.
+
+        Returns:
+            Both as ``[B, heads, pixels, size]``.
+        """
+        lines = torch.arange(size, device=query.device)
+        offsets = (lines - positions[:, None]).clamp(-self.max_distance, self.max_distance)
+        embedding_index = (offsets + self.max_distance).expand(*query.shape[:2], -1, -1)
+        logits = (query @ self.relative[axis].T).gather(-1, embedding_index)
+        one_hot = (lines == positions[:, None]).to(logits).expand_as(logits)
+        return logits, one_hot
+
+
+def _padded_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Attention by PyTorch's fused kernels, which want one width for all three inputs."""
+    value_width = value.shape[-1]
+    widest = max(query.shape[-1], value_width)
+    width = (widest + _WIDTH_MULTIPLE - 1) // _WIDTH_MULTIPLE * _WIDTH_MULTIPLE
+    query, key, value = (
+        functional.pad(part, (0, width - part.shape[-1])).contiguous()
+        for part in (query, key, value)
+    )
+    out = functional.scaled_dot_product_attention(query, key, value, scale=scale)
+    return out[..., :value_width]
