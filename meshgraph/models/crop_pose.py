@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from meshgraph.graphs import Skeleton
 from meshgraph.keypoints.heatmaps import find_peaks
@@ -16,8 +17,9 @@ def _coco_with_feet() -> Skeleton:
     body25 = Skeleton.named("body25")
     feet = [joint for joint, name in enumerate(body25.names) if name.endswith(("toe", "heel"))]
     names = [*coco.names, *(body25.names[joint] for joint in feet)]
-    parents = [names.index(body25.names[body25.parents[joint]]) for joint in feet]
-    return Skeleton(names, [*coco.parents, *parents])
+    parent_names = [body25.names[body25.parents[joint]] for joint in feet]
+    foot_parents = [names.index(name) for name in parent_names]
+    return Skeleton(names, [*coco.parents, *foot_parents])
 
 
 class CropMaps(NamedTuple):
@@ -44,13 +46,16 @@ class ConfidenceHead(nn.Module):
 
     def forward(self, features: Tensor, heatmaps: Tensor, peak_mass: Tensor) -> Tensor:
         """Takes ``[B, C, H / 2, W / 2]``, ``[B, J, H, W]`` and ``[B, J]``."""
-        cells = features.flatten(2).mT
-        weights = 4 * nn.functional.avg_pool2d(heatmaps, 2).flatten(2)
+        cells = features.flatten(2).mT  # [B, cells, C]
+        cell_mass = 4 * functional.avg_pool2d(heatmaps, 2).flatten(2)  # sums over 2 x 2
         entropy = -(heatmaps * heatmaps.clamp(min=1e-12).log()).sum((2, 3))
-        shape = torch.stack([8 * peak_mass - 4, entropy - 4], -1)  # each about -3 to 3
-        hidden = self.lin_local(weights.to(cells) @ cells) + self.lin_shape(shape.to(cells))
-        hidden = hidden + self.lin_whole(cells.mean(1, keepdim=True)) + self.embedding
-        return self.lin_out(nn.functional.gelu(hidden)).squeeze(-1)
+        heatmap_shape = torch.stack([8 * peak_mass - 4, entropy - 4], -1)  # each about -3 to 3
+
+        from_joint = self.lin_local(cell_mass.to(cells) @ cells)
+        from_shape = self.lin_shape(heatmap_shape.to(cells))
+        from_crop = self.lin_whole(cells.mean(1, keepdim=True))
+        hidden = from_joint + from_shape + from_crop + self.embedding
+        return self.lin_out(functional.gelu(hidden)).squeeze(-1)
 
 
 class CropPoseNet(nn.Module):
@@ -93,6 +98,7 @@ class CropPoseNet(nn.Module):
             raise ValueError(f"size must be a height and a width that is no larger, got {size}")
         if not levels or min(levels) < 0 or len(set(levels)) < len(levels):
             raise ValueError(f"levels must be different blocks, counted from 0, got {levels}")
+
         self.config = {
             "backbone": backbone,
             "size": list(size),
@@ -102,6 +108,7 @@ class CropPoseNet(nn.Module):
             "drop_path": drop_path,
         }
         self.size = (size[0], size[1])
+
         self.backbone = AdaptedBackbone(backbone, self.size, sorted(levels), rank, drop_path)
         self.neck = nn.Sequential(
             nn.Conv2d(self.backbone.channels[0], 4 * channels, 1),
@@ -119,11 +126,11 @@ class CropPoseNet(nn.Module):
         features = self.neck(self.backbone(images)[0])
         logits = self.head(features).float()
         log_heatmaps = logits.flatten(2).log_softmax(-1).unflatten(2, logits.shape[2:])
+
         heatmaps = log_heatmaps.detach().exp()
         points, peak_mass = find_peaks(heatmaps)
-        return CropMaps(
-            log_heatmaps, points, self.confidence(features, heatmaps, peak_mass).float()
-        )
+        confidence_logits = self.confidence(features, heatmaps, peak_mass).float()
+        return CropMaps(log_heatmaps, points, confidence_logits)
 
     @torch.no_grad()
     def predict(self, images: Tensor, mirror: bool = False) -> Tensor:
@@ -132,13 +139,21 @@ class CropPoseNet(nn.Module):
         Args:
             mirror: Whether to average with the mirrored crop's result, in twice the time.
         """
-        maps = self(torch.cat([images, images.flip(-1)]) if mirror else images)
-        points = maps.points
-        confidence = maps.confidence_logits.sigmoid()
         if mirror:
-            count = len(images)
-            other_side = self.skeleton.mirrored
-            heatmaps = maps.log_heatmaps.exp()
-            points, _ = find_peaks(heatmaps[:count] + heatmaps[count:, other_side].flip(-1))
-            confidence = (confidence[:count] + confidence[count:, other_side]) / 2
+            points, confidence = self._average_with_mirror(images)
+        else:
+            maps = self(images)
+            points = maps.points
+            confidence = maps.confidence_logits.sigmoid()
         return torch.cat([points, confidence.unsqueeze(-1)], -1)
+
+    def _average_with_mirror(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Points ``[B, 23, 2]`` and confidence ``[B, 23]``."""
+        count = len(images)
+        maps = self(torch.cat([images, images.flip(-1)]))
+        heatmaps = maps.log_heatmaps.exp()
+        confidence = maps.confidence_logits.sigmoid()
+
+        other_side = self.skeleton.mirrored
+        points, _ = find_peaks(heatmaps[:count] + heatmaps[count:, other_side].flip(-1))
+        return points, (confidence[:count] + confidence[count:, other_side]) / 2

@@ -1,5 +1,7 @@
 """The 2D pose machine of Schirmer et al."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,10 +13,14 @@ from meshgraph.graphs import Skeleton
 from meshgraph.models.backbones.timm_backbone import Backbone
 from meshgraph.nn import AttentionAugmentedConv2d, TuckerConv2d
 from meshgraph.nn.fusion.bypass import may_bypass
-from meshgraph.nn.fusion.convolutions import run_layers
+from meshgraph.nn.fusion.convolutions import convolve, run_layers
 
 MOBILENET = {"name": "mobilenetv2_100.ra_in1k", "levels": [2, 3, 4]}
-_DILATIONS = (1, 2, 3)
+_DILATIONS = (1, 2, 3)  # of the stages, in turn
+_FEATURE_STRIDE = 16  # the stages work on the trunk's map whose stride is nearest to this
+_UPSAMPLING = 2  # the head's maps have this many cells a side for each cell of the features
+_INITIAL_GAIN = 0.1  # scales the last weights of a stage and of the head, so that both start small
+_INITIAL_LOGIT = -5  # few cells hold a joint
 
 
 class PoseMaps(NamedTuple):
@@ -39,13 +45,43 @@ class Stage(nn.Module):
         self.first = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
         self.activation = nn.ReLU()
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second.weight.detach().mul_(0.1)
+        self.second.weight.detach().mul_(_INITIAL_GAIN)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (may_bypass(self.first, TuckerConv2d) and may_bypass(self.second, TuckerConv2d)):
-            return x + self.second(self.activation(self.first(x)))
-        hidden = run_layers(x, [*self.first.children(), self.activation])
-        return run_layers(hidden, [*self.second.children()], plus=x)
+        hidden = self.activation(self.first(x))
+        return x + self.second(hidden)
+
+    def fuse_inference(self) -> bool:
+        """Switches a factorized stage to its kernels, for :func:`~meshgraph.nn.accelerate`.
+
+        Returns:
+            Whether there are any. A subclass may compute anything, and is left alone.
+        """
+        is_factorized = all(isinstance(conv, TuckerConv2d) for conv in (self.first, self.second))
+        if type(self) is Stage and is_factorized:
+            self.__class__ = FusedStage
+        return isinstance(self, FusedStage)
+
+
+class FusedStage(Stage):
+    """A factorized :class:`Stage` whose activation and sum join its convolutions' kernels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        first: Any = self.first
+        second: Any = self.second
+        if not (may_bypass(first, TuckerConv2d) and may_bypass(second, TuckerConv2d)):
+            return super().forward(x)
+        hidden = run_layers(x, [*first.factors, self.activation])
+        return run_layers(hidden, second.factors, residual=x)
+
+
+def _limbs(skeleton: Skeleton) -> Tensor:
+    bones = [(parent, joint) for joint, parent in enumerate(skeleton.parents) if parent >= 0]
+    shoulders_to_ears = [
+        (skeleton.index(f"{side}_shoulder"), skeleton.index(f"{side}_ear"))
+        for side in ("right", "left")
+    ]
+    return torch.tensor(bones + shoulders_to_ears, device="cpu")
 
 
 class PoseMachine(nn.Module):
@@ -54,6 +90,9 @@ class PoseMachine(nn.Module):
     The trunk's maps are merged at the stride nearest 16 and pass an
     :class:`~meshgraph.nn.AttentionAugmentedConv2d`. Each stage then refines those features, and one
     shared head reads maps of twice their resolution from any stage.
+
+    On a CPU, pass a machine with a MobileNet or with factorized stages through
+    :func:`~meshgraph.nn.accelerate`, which runs several of its layers at a time as one kernel.
 
     Args:
         backbone: A timm name, or the arguments of a :class:`~meshgraph.models.Backbone`.
@@ -75,12 +114,7 @@ class PoseMachine(nn.Module):
     """
 
     skeleton = Skeleton.named("coco18")
-    limbs = torch.tensor(
-        [(parent, joint) for joint, parent in enumerate(skeleton.parents) if parent >= 0]
-        + [[*map(skeleton.index, ("right_shoulder", "right_ear"))]]
-        + [[*map(skeleton.index, ("left_shoulder", "left_ear"))]],
-        device="cpu",
-    )
+    limbs = _limbs(skeleton)
 
     def __init__(
         self,
@@ -95,59 +129,93 @@ class PoseMachine(nn.Module):
             raise ValueError(f"stages must be positive, got {stages}")
         self.backbone = Backbone(backbone) if isinstance(backbone, str) else Backbone(**backbone)
         self.config = {
-            "backbone": self.backbone.config, "channels": channels, "stages": stages,
-            "dropout": dropout, "size": size,
-        }  # fmt: skip
-        self._stride = min(self.backbone.strides, key=lambda stride: abs(stride - 16))
-        self.stride, self.size, self.dropout = self._stride / 2, size, dropout
-        self.lateral = nn.ModuleList(
-            nn.Conv2d(width * max(self._stride // stride, 1) ** 2, channels, 1)
-            for width, stride in zip(self.backbone.channels, self.backbone.strides, strict=True)
+            "backbone": self.backbone.config,
+            "channels": channels,
+            "stages": stages,
+            "dropout": dropout,
+            "size": size,
+        }
+        self.size = size
+        self.dropout = dropout
+        self._feature_stride = min(
+            self.backbone.strides, key=lambda stride: abs(stride - _FEATURE_STRIDE)
         )
+        self.stride = self._feature_stride / _UPSAMPLING
+
+        self.lateral = nn.ModuleList()
+        for map_channels, stride in zip(self.backbone.channels, self.backbone.strides, strict=True):
+            # A finer map's cells are stacked along the channels.
+            stacked_cells = max(self._feature_stride // stride, 1) ** 2
+            self.lateral.append(nn.Conv2d(map_channels * stacked_cells, channels, 1))
         self.norm = nn.LayerNorm(channels)
         self.attention = AttentionAugmentedConv2d(channels, channels, max_distance=7, downsample=2)
-        self.stages = nn.ModuleList(Stage(channels, _DILATIONS[i % 3]) for i in range(stages))
-        self.head = nn.Conv2d(channels, 4 * (len(self.skeleton) + 2 * len(self.limbs)), 1)
-        self.head.weight.detach().mul_(0.1)
-        self.head.bias.detach().zero_()[: 4 * len(self.skeleton)] = -5  # type: ignore[union-attr]
+        self.stages = nn.ModuleList(
+            Stage(channels, _DILATIONS[index % len(_DILATIONS)]) for index in range(stages)
+        )
+        self.head = self._new_head(channels)
 
-    def _merge(self, maps: list[Tensor]) -> Tensor:
-        merged: Any = 0
-        height, width = maps[self.backbone.strides.index(self._stride)].shape[2:]
-        for x, stride, lateral in zip(maps, self.backbone.strides, self.lateral, strict=True):
-            if not torch.is_autocast_enabled(x.device.type):
-                x = x.to(self.norm.weight.dtype)
-            if stride < self._stride:
-                x = functional.pixel_unshuffle(x, self._stride // stride)
-            x = run_layers(functional.dropout2d(x, self.dropout, self.training), [lateral])
-            if stride > self._stride:
-                x = functional.interpolate(x, scale_factor=stride // self._stride, mode="bilinear")
-            merged = merged + x[..., :height, :width]
-        x = self.norm(merged.movedim(1, -1)).movedim(-1, 1)
-        # Channels go last for oneDNN, and first for the fused factors.
-        fused = isinstance(self.stages[0].first, TuckerConv2d) and not x.requires_grad
-        return x.contiguous() if fused else x
-
-    def _read(self, x: Tensor) -> PoseMaps:
-        maps = functional.pixel_shuffle(run_layers(x, [self.head]), 2)
-        return PoseMaps(maps[:, : len(self.skeleton)], maps[:, len(self.skeleton) :])
-
-    def features(self, images: Tensor | list[Tensor], stages: int | None = None) -> list[Tensor]:
-        """After each stage. ``images`` may be the backbone's maps of them."""
-        if stages is not None and not 0 < stages <= len(self.stages):
-            raise ValueError(f"stages must be from 1 to {len(self.stages)}, got {stages}")
-        x = self._merge(self.backbone(images) if isinstance(images, Tensor) else images)
-        x, features = x + self.attention(x), []
-        for stage in list(self.stages)[:stages]:
-            features.append(x := stage(x))
-        return features
-
-    def every_stage(self, images: Tensor | list[Tensor]) -> list[PoseMaps]:
-        """For intermediate supervision."""
-        return [self._read(x) for x in self.features(images)]
+    def _new_head(self, channels: int) -> nn.Conv2d:
+        logit_channels = _UPSAMPLING**2 * len(self.skeleton)
+        field_channels = _UPSAMPLING**2 * 2 * len(self.limbs)
+        head: Any = nn.Conv2d(channels, logit_channels + field_channels, 1)
+        with torch.no_grad():
+            head.weight.mul_(_INITIAL_GAIN)
+            head.bias[:logit_channels] = _INITIAL_LOGIT
+            head.bias[logit_channels:] = 0
+        return head
 
     def forward(self, images: Tensor, stages: int | None = None) -> PoseMaps:
         """The maps after ``stages`` stages, by default all."""
-        logits, fields = self._read(self.features(images, stages)[-1])
-        height, width = (int(-(-side // self.stride)) for side in images.shape[2:])
+        features = self.features(images, stages)[-1]
+        logits, fields = self._read_maps(features)
+
+        # The backbone may have padded the images.
+        height = math.ceil(images.shape[2] / self.stride)
+        width = math.ceil(images.shape[3] / self.stride)
         return PoseMaps(logits[..., :height, :width], fields[..., :height, :width])
+
+    def every_stage(self, images: Tensor | list[Tensor]) -> list[PoseMaps]:
+        """The maps after each stage, for intermediate supervision."""
+        return [self._read_maps(features) for features in self.features(images)]
+
+    def features(self, images: Tensor | list[Tensor], stages: int | None = None) -> list[Tensor]:
+        """The features after each stage. ``images`` may be the backbone's maps of them."""
+        if stages is not None and not 0 < stages <= len(self.stages):
+            raise ValueError(f"stages must be from 1 to {len(self.stages)}, got {stages}")
+        maps = self.backbone(images) if isinstance(images, Tensor) else images
+        x = self._merge(maps)
+
+        # Channels are last, which suits oneDNN. The kernel of TuckerConv2d needs them first.
+        if isinstance(self.stages[0].first, TuckerConv2d) and not x.requires_grad:
+            x = x.contiguous()
+
+        x = x + self.attention(x)
+        features = []
+        for stage in list(self.stages)[:stages]:
+            x = stage(x)
+            features.append(x)
+        return features
+
+    def _merge(self, maps: list[Tensor]) -> Tensor:
+        """Brings the trunk's maps to one size and width, and normalises their sum."""
+        level = self.backbone.strides.index(self._feature_stride)
+        height, width = maps[level].shape[2:]
+        terms = []
+        for x, stride, lateral in zip(maps, self.backbone.strides, self.lateral, strict=True):
+            if not torch.is_autocast_enabled(x.device.type):
+                x = x.to(self.norm.weight.dtype)  # a frozen trunk may be in bfloat16
+            if stride < self._feature_stride:
+                x = functional.pixel_unshuffle(x, self._feature_stride // stride)
+            x = functional.dropout2d(x, self.dropout, self.training)
+            x = convolve(lateral, x)
+            if stride > self._feature_stride:
+                factor = stride // self._feature_stride
+                x = functional.interpolate(x, scale_factor=factor, mode="bilinear")
+            terms.append(x[..., :height, :width])
+        merged = functools.reduce(torch.add, terms)
+        return self.norm(merged.movedim(1, -1)).movedim(-1, 1)
+
+    def _read_maps(self, features: Tensor) -> PoseMaps:
+        maps = functional.pixel_shuffle(convolve(self.head, features), _UPSAMPLING)
+        joints = len(self.skeleton)
+        return PoseMaps(logits=maps[:, :joints], fields=maps[:, joints:])

@@ -1,47 +1,36 @@
-"""A frozen vision transformer, adapted by low-rank updates (Hu et al., arXiv:2106.09685)."""
+"""A frozen vision transformer, adapted by low-rank updates."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from meshgraph.models.backbones.low_rank_update import LowRankUpdate
 from meshgraph.models.backbones.timm_backbone import Backbone
 
-_LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
+# timm's names within a block: its linear layers, and the norm or the layer scale next to each.
+_LINEAR_LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
 _NORM_BEFORE = {"attn.qkv": "norm1", "mlp.fc1": "norm2"}
 _SCALE_AFTER = {"attn.proj": "ls1", "mlp.fc2": "ls2"}
-# DINOv2's weights are near 0.01, so updates are scaled down to share the head's learning rate.
-_LAST_STRENGTH = 0.6
-_DEPTH_DECAY = 0.9  # a block's updates are this much smaller than those of the next
-_POSITION_STRENGTH = 0.05
-
-Linear = tuple[Tensor, Tensor]
-"""A weight and a bias."""
+_POSITION_STRENGTH = 0.05  # scales the update of the position embedding
 
 
-class LowRankUpdate(nn.Module):
-    r"""Changes ``L`` linear layers of one shape: :math:`W' = (W + sUD) \, diag(1 + g)`, and a bias.
+class _Linear(NamedTuple):
+    weight: Tensor
+    bias: Tensor
 
-    It starts as no change. The strength :math:`s` is fixed, and grows from layer to layer.
-    """
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
 
-    strength: Tensor
 
-    def __init__(self, layers: int, in_channels: int, out_channels: int, rank: int) -> None:
-        super().__init__()
-        bound = in_channels**-0.5
-        self.down = nn.Parameter(torch.empty(layers, rank, in_channels).uniform_(-bound, bound))
-        self.up = nn.Parameter(torch.zeros(layers, out_channels, rank))
-        self.gain = nn.Parameter(torch.zeros(layers, 1, in_channels))
-        self.bias = nn.Parameter(torch.zeros(layers, out_channels))
-        strength = _LAST_STRENGTH * _DEPTH_DECAY ** torch.arange(layers - 1, -1, -1.0)
-        self.register_buffer("strength", strength.view(-1, 1, 1), persistent=False)
+class _Block(NamedTuple):
+    """A block's linear layers, with its updates, norms' affine maps and layer scales merged in."""
 
-    def forward(self, weight: Tensor, bias: Tensor) -> Linear:
-        """From ``[L, out, in]`` and ``[L, out]`` to the same shapes."""
-        weight = torch.baddbmm(weight, self.up * self.strength, self.down)
-        return weight * (1 + self.gain), bias + self.bias
+    qkv: _Linear
+    proj: _Linear
+    fc1: _Linear
+    fc2: _Linear
 
 
 class AdaptedBackbone(Backbone):
@@ -60,7 +49,7 @@ class AdaptedBackbone(Backbone):
     """
 
     keeps_precision = True
-    survival: Tensor
+    keep_probability: Tensor
 
     def __init__(
         self, name: str, size: tuple[int, int], levels: list[int], rank: int, drop_path: float = 0.0
@@ -72,108 +61,130 @@ class AdaptedBackbone(Backbone):
                 f"rank must be positive and drop_path from 0 to below 1, got {rank} and {drop_path}"
             )
         super().__init__(name, levels, frozen=True, img_size=size)
-        if any(side % self.strides[0] for side in size):
-            raise ValueError(f"size must be in multiples of {self.strides[0]}, got {list(size)}")
+        self.patch_size = self.strides[0]
+        if any(side % self.patch_size for side in size):
+            raise ValueError(f"size must be in multiples of {self.patch_size}, got {list(size)}")
         self.size = size
         self.levels = levels
-        self._merged: dict[torch.dtype, list[tuple[Linear, ...]]] = {}
+
         blocks = self.net.model.blocks
+        self._heads = blocks[0].attn.num_heads
+        self._norm_eps = blocks[0].norm1.eps
         self.updates = nn.ModuleList(
             LowRankUpdate(len(blocks), layer.in_features, layer.out_features, rank)
-            for layer in map(blocks[0].get_submodule, _LAYERS)
+            for layer in map(blocks[0].get_submodule, _LINEAR_LAYERS)
         )
         self.position_update = nn.Parameter(torch.zeros_like(self.net.model.pos_embed))
-        survival = 1 - torch.linspace(0, drop_path, len(blocks))
-        self.register_buffer("survival", survival.view(-1, 1, 1, 1, 1), persistent=False)
-        self.net.register_load_state_dict_post_hook(self._forget)
+        keep_probability = 1 - torch.linspace(0, drop_path, len(blocks)).view(-1, 1, 1, 1, 1)
+        self.register_buffer("keep_probability", keep_probability, persistent=False)
 
-    def _forget(self, *_: Any) -> None:
-        self._merged = {}
+        self._cached_blocks: dict[torch.dtype, list[_Block]] = {}
+        self.net.register_load_state_dict_post_hook(self._clear_cache)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._forget()
-        return super()._apply(*args, **kwargs)
+    def forward(self, images: Tensor) -> list[Tensor]:
+        height, width = self.size
+        if images.shape[1:] != (3, height, width):
+            raise ValueError(
+                f"images must have shape [B, 3, {height}, {width}], got {list(images.shape)}"
+            )
+        x = self._embed(images)
+        branch_weights = self._drop_path_weights(len(x))
 
-    def train(self, mode: bool = True) -> "AdaptedBackbone":
-        self._forget()
-        super().train(mode)
-        self.training = mode
-        return self
+        outputs = []
+        for index, block in enumerate(self._merged_blocks(x.device.type)):
+            attention_weight, mlp_weight = branch_weights[index]
+            branch = self._attend(block, self._normalize(x))
+            x = x + branch * attention_weight.to(branch)
+            branch = block.fc2(functional.gelu(block.fc1(self._normalize(x))))
+            x = x + branch * mlp_weight.to(branch)
+            if index in self.levels:
+                outputs.append(self._normalize(x)[:, 1:])  # without the class token
 
-    def _stacked(self, name: str) -> Tensor:
-        return torch.stack([block.get_parameter(name) for block in self.net.model.blocks])
-
-    def _merge(self, dtype: torch.dtype) -> list[tuple[Linear, ...]]:
-        """The four layers of each block."""
-        layers = []
-        for name, update in zip(_LAYERS, self.updates, strict=True):
-            weight, bias = update(self._stacked(f"{name}.weight"), self._stacked(f"{name}.bias"))
-            if norm := _NORM_BEFORE.get(name):
-                bias = bias + (weight * self._stacked(f"{norm}.bias")[:, None]).sum(-1)
-                weight = weight * self._stacked(f"{norm}.weight")[:, None]
-            else:
-                scale = self._stacked(f"{_SCALE_AFTER[name]}.gamma")
-                bias = bias * scale
-                weight = weight * scale[..., None]
-            layers.append(zip(weight.to(dtype).unbind(), bias.to(dtype).unbind(), strict=True))
-        return list(zip(*layers, strict=True))
-
-    def _layers(self, device: str) -> list[tuple[Linear, ...]]:
-        mixed = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if mixed else self.position_update.dtype
-        with torch.autocast(device, enabled=False):
-            if self.training or torch.is_grad_enabled():
-                self._forget()
-                return self._merge(dtype)
-            if dtype not in self._merged:
-                self._merged[dtype] = self._merge(dtype)
-            return self._merged[dtype]
+        grid = (height // self.patch_size, width // self.patch_size)
+        return [torch.cat(outputs, dim=-1).unflatten(1, grid).movedim(-1, 1)]
 
     def _embed(self, images: Tensor) -> Tensor:
         """``[B, 1 + patches, C]``. A matrix product is quicker than the patches' convolution."""
         vit = self.net.model
-        white = 255 if images.dtype == torch.uint8 else 1
-        x = torch.addcmul(-self.mean / self.spread, images.to(self.mean), 1 / (white * self.spread))
-        patch = self.strides[0]
-        x = x.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 1, 4, 5)
+        side = self.patch_size
+        patches = self._standardize(images).unfold(2, side, side).unfold(3, side, side)
+        patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3)  # [B, rows, columns, 3 * side**2]
+
         projection = vit.patch_embed.proj
-        x = functional.linear(x.flatten(3), projection.weight.flatten(1), projection.bias)
-        x = torch.cat([vit.cls_token.expand(len(x), -1, -1), x.flatten(1, 2).to(self.mean)], 1)
-        return x + (vit.pos_embed + _POSITION_STRENGTH * self.position_update)
+        tokens = functional.linear(patches, projection.weight.flatten(1), projection.bias)
+        class_token = vit.cls_token.expand(len(tokens), -1, -1)
+        tokens = torch.cat([class_token, tokens.flatten(1, 2).to(self.mean)], dim=1)
+        return tokens + (vit.pos_embed + _POSITION_STRENGTH * self.position_update)
 
-    def _branch_weights(self, x: Tensor) -> Tensor:
-        """``[blocks, 2, B, 1, 1]``, which is 0 where a sample skips a branch."""
-        survival = self.survival.expand(-1, 2, len(x), 1, 1)
+    def _drop_path_weights(self, batch: int) -> Tensor:
+        """``[blocks, 2, B, 1, 1]``, which is 0 where a sample skips one of a block's branches."""
+        probability = self.keep_probability.expand(-1, 2, batch, 1, 1)
         if not self.training:
-            return torch.ones_like(survival)
-        return (torch.rand_like(survival) < survival) / survival
+            return torch.ones_like(probability)
+        is_kept = torch.rand_like(probability) < probability
+        return is_kept / probability
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        if images.shape[1:] != (3, *self.size):
-            raise ValueError(
-                f"images must have shape [B, 3, {self.size[0]}, {self.size[1]}], "
-                f"got {list(images.shape)}"
-            )
-        first = self.net.model.blocks[0]
-        x = self._embed(images)
-        kept = self._branch_weights(x)
+    def _normalize(self, tokens: Tensor) -> Tensor:
+        """A layer norm without its affine map, which is merged into the next layer."""
+        return functional.layer_norm(tokens, tokens.shape[-1:], eps=self._norm_eps)
 
-        def normalize(tokens: Tensor) -> Tensor:
-            return functional.layer_norm(tokens, tokens.shape[-1:], eps=first.norm1.eps)
+    def _attend(self, block: _Block, tokens: Tensor) -> Tensor:
+        qkv = block.qkv(tokens).unflatten(2, (3, self._heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        return block.proj(attended.transpose(1, 2).flatten(2))
 
-        outputs = []
-        for index, (qkv, proj, fc1, fc2) in enumerate(self._layers(x.device.type)):
-            heads = functional.linear(normalize(x), *qkv).unflatten(
-                2, (3, first.attn.num_heads, -1)
-            )
-            query, key, value = (part.transpose(1, 2) for part in heads.unbind(2))
-            attended = functional.scaled_dot_product_attention(query, key, value)
-            branch = functional.linear(attended.transpose(1, 2).flatten(2), *proj)
-            x = x + branch * kept[index, 0].to(branch)
-            hidden = functional.gelu(functional.linear(normalize(x), *fc1))
-            branch = functional.linear(hidden, *fc2)
-            x = x + branch * kept[index, 1].to(branch)
-            if index in self.levels:
-                outputs.append(normalize(x)[:, 1:])
-        grid = [side // self.strides[0] for side in self.size]
-        return [torch.cat(outputs, -1).unflatten(1, grid).movedim(-1, 1)]
+    def _merged_blocks(self, device_type: str) -> list[_Block]:
+        """Merges in full precision, and gives the result in autocast's dtype if that is on."""
+        dtype = self.position_update.dtype
+        if torch.is_autocast_enabled(device_type):
+            dtype = torch.get_autocast_dtype(device_type)
+
+        with torch.autocast(device_type, enabled=False):
+            if self.training or torch.is_grad_enabled():
+                self._clear_cache()
+                return self._merge_blocks(dtype)
+            if dtype not in self._cached_blocks:
+                self._cached_blocks[dtype] = self._merge_blocks(dtype)
+            return self._cached_blocks[dtype]
+
+    def _merge_blocks(self, dtype: torch.dtype) -> list[_Block]:
+        by_layer = [
+            self._merge_layer(name, update, dtype)
+            for name, update in zip(_LINEAR_LAYERS, self.updates, strict=True)
+        ]
+        return [_Block(*layers) for layers in zip(*by_layer, strict=True)]
+
+    def _merge_layer(self, name: str, update: nn.Module, dtype: torch.dtype) -> list[_Linear]:
+        """The layer of that name in each block."""
+        weight, bias = update(self._stacked(f"{name}.weight"), self._stacked(f"{name}.bias"))
+        if name in _NORM_BEFORE:
+            norm = _NORM_BEFORE[name]
+            bias = bias + (weight * self._stacked(f"{norm}.bias")[:, None]).sum(-1)
+            weight = weight * self._stacked(f"{norm}.weight")[:, None]
+        else:
+            scale = self._stacked(f"{_SCALE_AFTER[name]}.gamma")
+            bias = bias * scale
+            weight = weight * scale[..., None]
+
+        weights = weight.to(dtype).unbind()
+        biases = bias.to(dtype).unbind()
+        return [_Linear(*pair) for pair in zip(weights, biases, strict=True)]
+
+    def _stacked(self, name: str) -> Tensor:
+        """The parameter of that name in each block, as ``[blocks, ...]``."""
+        return torch.stack([block.get_parameter(name) for block in self.net.model.blocks])
+
+    def train(self, mode: bool = True) -> Self:
+        self._clear_cache()
+        super().train(mode)
+        self.training = mode  # the trunk is frozen, but the updates train
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch calls this for each change of device or dtype."""
+        self._clear_cache()
+        return super()._apply(*args, **kwargs)
+
+    def _clear_cache(self, *_hook_arguments: Any) -> None:
+        self._cached_blocks = {}

@@ -1,13 +1,16 @@
 """Any timm model as a list of feature maps."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from meshgraph.extras import naming_extras
-from meshgraph.models.backbones.mobile_inference import can_fuse, is_mobile, mobile_maps
+from meshgraph.models.backbones.mobile_inference import can_fuse, fused_maps, is_mobile
 from meshgraph.ops.runtime import probes
+
+_MOBILE_MAX_PADDING_MULTIPLE = 16  # MobileNets round the size of a coarser map up themselves
 
 
 class Backbone(nn.Module):
@@ -16,6 +19,8 @@ class Backbone(nn.Module):
     It starts with random weights; :func:`meshgraph.trunks.load_trunk` gives it pretrained ones.
     Batch normalisation keeps its statistics in training, so that small batches and several
     processes change nothing. Maps of one size, such as a plain ViT's, are joined into one.
+    After :func:`~meshgraph.nn.accelerate`, each block of a MobileNetV2 that needs no gradient runs
+    as one CPU kernel.
 
     Args:
         name: timm's name for the model, with the tag of its weights.
@@ -31,7 +36,7 @@ class Backbone(nn.Module):
     """
 
     mean: Tensor
-    spread: Tensor
+    std: Tensor
     keeps_precision = False
     """Whether frozen weights must stay in float32, as they do if updates are added to them."""
 
@@ -51,78 +56,128 @@ class Backbone(nn.Module):
             "train_from": train_from,
             **options,
         }
-        self.name, self.frozen, self._levels, self._options = name, frozen, levels, options
+        self.name = name
+        self.frozen = frozen
+        self._levels = levels
+        self._options = options
         self.net: Any = self.create()
-        info, given = self.net.feature_info, self.net.pretrained_cfg
-        self._all_strides: list[int] = info.reduction()
-        self.strides = sorted(set(self._all_strides))
-        self.channels = [
-            sum(c for c, s in zip(info.channels(), self._all_strides, strict=True) if s == stride)
-            for stride in self.strides
-        ]
-        for key, values in (("mean", given["mean"]), ("spread", given["std"])):
-            self.register_buffer(key, torch.tensor(values).view(3, 1, 1), persistent=False)
-        trained = not frozen and train_from is None
-        for key, parameter in self.net.named_parameters():
-            trained = trained or (not frozen and key.startswith(str(train_from)))
-            parameter.requires_grad_(trained)
-        if not (trained or frozen):
-            raise ValueError(f"no parameter of {name} has a name that starts with {train_from!r}")
+
+        self._level_strides: list[int] = self.net.feature_info.reduction()
+        self.strides = sorted(set(self._level_strides))
+        self.channels = [sum(group) for group in self._by_stride(self.net.feature_info.channels())]
+        self._padding_multiple = self.strides[-1]
+        if is_mobile(self.net):
+            self._padding_multiple = min(self.strides[-1], _MOBILE_MAX_PADDING_MULTIPLE)
+
+        for statistic in ("mean", "std"):
+            per_channel = torch.tensor(self.net.pretrained_cfg[statistic]).view(3, 1, 1)
+            self.register_buffer(statistic, per_channel, persistent=False)
+
+        self.net.requires_grad_(not frozen)
+        if train_from is not None and not frozen:
+            self._freeze_before(str(train_from))
         self.train()
 
+    def _freeze_before(self, prefix: str) -> None:
+        for name, parameter in self.net.named_parameters():
+            if name.startswith(prefix):
+                return
+            parameter.requires_grad_(False)
+        raise ValueError(f"no parameter of {self.name} has a name that starts with {prefix!r}")
+
     def create(self, **extra: Any) -> Any:
-        """A new timm model of this kind."""
+        """A new timm model of this kind. ``extra`` goes to :func:`timm.create_model`."""
         with naming_extras():
             import timm
 
-        # Names such as hf-hub:... would let a checkpoint choose what is downloaded.
+        # Neither a name such as hf-hub:... nor an option may let a checkpoint choose what is read.
         if ":" in self.name or not timm.is_model(self.name):
             raise ValueError(f"timm has no model named {self.name!r}")
-        if unsafe := [key for key in self._options if key.startswith(("pretrained", "checkpoint"))]:
-            raise ValueError(f"{unsafe[0]} is not an option of a backbone; use load_trunk")
-        options: dict[str, Any] = (
-            {} if self._levels is None else {"out_indices": tuple(self._levels)}
-        )
+        for option in self._options:
+            if option.startswith(("pretrained", "checkpoint")):
+                raise ValueError(f"{option} is not an option of a backbone; use load_trunk")
+
+        defaults: dict[str, Any] = {}
+        if self._levels is not None:
+            defaults["out_indices"] = tuple(self._levels)
         if self.name.startswith(("vit_", "deit")):
-            options |= {"dynamic_img_size": True}
-        net: Any = timm.create_model(
-            self.name, features_only=True, **options | self._options | extra
-        )
-        if type(net).__name__ == "FeatureGetterNet":
-            net.norm = True
+            defaults["dynamic_img_size"] = True
+        options = defaults | self._options | extra
+
+        net: Any = timm.create_model(self.name, features_only=True, **options)
+        if type(net).__name__ == "FeatureGetterNet":  # timm's wrapper around a transformer
+            net.norm = True  # each map goes through the model's final norm
         return net
 
-    def train(self, mode: bool = True) -> "Backbone":
+    def train(self, mode: bool = True) -> Self:
         super().train(mode and not self.frozen)
         for module in self.modules():
             if probes.is_batch_norm(module):
                 module.eval()
         return self
 
+    def fuse_inference(self) -> bool:
+        """Switches a MobileNet to its kernels, for :func:`~meshgraph.nn.accelerate`.
+
+        Returns:
+            Whether there are any. A subclass may compute anything, and is left alone.
+        """
+        if type(self) is Backbone and is_mobile(self.net):
+            self.__class__ = FusedBackbone
+        return isinstance(self, FusedBackbone)
+
     def forward(self, images: Tensor) -> list[Tensor]:
+        x = self._prepare(images, torch.channels_last)
+        maps = self.net(x)
+        return self._one_map_per_stride(maps)
+
+    def _prepare(self, images: Tensor, layout: torch.memory_format) -> Tensor:
+        """Standardises the images, and pads them to whole cells, in the network's dtype."""
         if images.dim() != 4 or images.shape[1] != 3:
             raise ValueError(f"images must have shape [B, 3, H, W], got {list(images.shape)}")
+        x = self._standardize(images.contiguous(memory_format=layout))
+
+        below = -x.shape[2] % self._padding_multiple
+        right = -x.shape[3] % self._padding_multiple
+        if right or below:
+            x = functional.pad(x, (0, right, 0, below))  # 0 is now the mean colour
+        return x.to(next(self.net.parameters()).dtype)
+
+    def _standardize(self, images: Tensor) -> Tensor:
+        """``(images / white - mean) / std``, in one pass."""
         white = 255 if images.dtype == torch.uint8 else 1
-        mobile = can_fuse(self.net, images)
-        layout = torch.contiguous_format if mobile else torch.channels_last
-        x = images.contiguous(memory_format=layout).to(self.mean)
-        x = torch.addcmul(-self.mean / self.spread, x, 1 / (white * self.spread))
-        # Whole cells, with the mean colour to the right and below. MobileNets round up themselves.
-        cell = min(self.strides[-1], 16) if is_mobile(self.net) else self.strides[-1]
-        right, below = (-side % cell for side in (x.shape[3], x.shape[2]))
-        x = nn.functional.pad(x, (0, right, 0, below)) if right or below else x
-        x = x.to(next(self.net.parameters()).dtype)
-        maps = mobile_maps(self.net, x) if mobile else self.net(x)
+        return torch.addcmul(-self.mean / self.std, images.to(self.mean), 1 / (white * self.std))
+
+    def _one_map_per_stride(self, maps: list[Tensor]) -> list[Tensor]:
         if getattr(self.net, "output_fmt", None) == "NHWC":
             maps = [level.movedim(-1, 1) for level in maps]
-        groups = (
-            [m for m, s in zip(maps, self._all_strides, strict=True) if s == stride]
-            for stride in self.strides
-        )
-        return [_join(group) if len(group) > 1 else group[0] for group in groups]
+        return [_join(group) for group in self._by_stride(maps)]
+
+    def _by_stride[Item](self, per_level: list[Item]) -> list[list[Item]]:
+        """Groups one item for each of timm's maps into one list for each of ``strides``."""
+        groups: dict[int, list[Item]] = {stride: [] for stride in self.strides}
+        for item, stride in zip(per_level, self._level_strides, strict=True):
+            groups[stride].append(item)
+        return list(groups.values())
+
+
+class FusedBackbone(Backbone):
+    """What :func:`~meshgraph.nn.accelerate` makes of a :class:`Backbone` around a MobileNet."""
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if not can_fuse(self.net, images):
+            return super().forward(images)
+        x = self._prepare(images, torch.contiguous_format)
+        maps = fused_maps(self.net, x)
+        return self._one_map_per_stride(maps)
 
 
 def _join(maps: list[Tensor]) -> Tensor:
-    """Each is normalised, since a ViT's early layers are several times weaker than its last."""
-    rows = [nn.functional.layer_norm(x.movedim(1, -1), x.shape[1:2]) for x in maps]
-    return torch.cat(rows, -1).movedim(-1, 1)
+    """Concatenates the channels of maps of one size.
+
+    Each is normalised first, since a ViT's early layers are several times weaker than its last.
+    """
+    if len(maps) == 1:
+        return maps[0]
+    normalized = [functional.layer_norm(x.movedim(1, -1), [x.shape[1]]) for x in maps]
+    return torch.cat(normalized, dim=-1).movedim(-1, 1)
