@@ -13,7 +13,7 @@ from meshgraph.io.images import read_image
 from meshgraph.models import CropPoseNet
 from meshgraph.trunks import has_native_bfloat16
 
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 
 
 def crop_of_box(box: np.ndarray, model: CropPoseNet) -> Crop:
@@ -30,19 +30,24 @@ def keypoints_in_crops(
     """As :func:`keypoints_in_boxes`, for crops that may be turned and from several pictures."""
     if model.training:
         raise ValueError("the model is in training mode; call model.eval() first")
+    device = next(model.parameters()).device
+    has_bfloat16 = device.type == "cuda" or (device.type == "cpu" and has_native_bfloat16())
+
+    # A crop is a square, of which the model sees the middle columns.
     height, width = model.size
     left = (height - width) // 2
-    device = next(model.parameters()).device
-    mixed = device.type == "cuda" or (device.type == "cpu" and has_native_bfloat16())
+
     people = []
-    for batch in itertools.batched(views, _AT_ONCE):
-        squares = torch.stack([pixels(crop.cut(image, height)) for image, crop in batch])
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            found = model.predict(squares[..., left : left + width].to(device), mirror)
-        for person, (_, crop) in zip(found.cpu().numpy(), batch, strict=True):
-            person[:, 0] = (left + person[:, 0] * width) / height
-            person[:, :2] = crop.outside(person[:, :2])
-            people.append(person[model.skeleton.mirrored] if crop.mirrored else person)
+    for batch in itertools.batched(views, _BATCH_SIZE):
+        squares = torch.stack([pixels(crop.cut(picture, height)) for picture, crop in batch])
+        images = squares[..., left : left + width].to(device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16):
+            predictions = model.predict(images, mirror)
+
+        for keypoints, (_, crop) in zip(predictions.cpu().numpy(), batch, strict=True):
+            keypoints[:, 0] = (left + keypoints[:, 0] * width) / height  # across the square
+            keypoints[:, :2] = crop.outside(keypoints[:, :2])
+            people.append(keypoints[model.skeleton.mirrored] if crop.mirrored else keypoints)
     return np.array(people, np.float32).reshape(-1, len(model.skeleton), 3)
 
 
@@ -68,6 +73,7 @@ def keypoints_in_boxes(
         raise ValueError(f"boxes must have shape [people, 4], got {list(corners.shape)}")
     if not (np.isfinite(corners).all() and (corners[:, 2:] > corners[:, :2]).all()):
         raise ValueError("each box must be finite x0, y0, x1, y1, with x0 < x1 and y0 < y1")
+
     picture = read_image(image)
     views = [(picture, crop_of_box(box, model)) for box in corners]
     return keypoints_in_crops(views, model, mirror)

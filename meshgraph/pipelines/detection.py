@@ -3,51 +3,42 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-import torch
 from PIL import Image
 
-from meshgraph.geometry.crops import pixels
-from meshgraph.graphs import Skeleton
 from meshgraph.io.images import read_image
-from meshgraph.keypoints.grouping import group_people, without_doubles
 from meshgraph.models import PoseMachine
+from meshgraph.nn.fusion.in_place import fuse_inference_in_place
+from meshgraph.pipelines.pose_machine_detector import THRESHOLD, PoseMachineDetector
 from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model
 
 PRESETS = ("accurate", "fast")
-THRESHOLD = 0.3
-MAX_SIZE = 2048
-_LONGEST = 3  # times ``size``: a panorama is scaled by its length
-type Detector = PoseMachine | str | os.PathLike[str]
-type Detect = functools.partial[np.ndarray]
-_MIRRORED = PoseMachine.skeleton.mirrored
-_COCO17 = [PoseMachine.skeleton.index(name) for name in Skeleton.named("coco17").names]
 
 
-@functools.cache
-def _preset(name: str, trunk: Folder) -> PoseMachine:
-    return load_model(
-        ASSETS / f"pose_{name}.safetensors", kind=PoseMachine, trunk=trunk
-    ).requires_grad_(False)
+@runtime_checkable
+class Detector(Protocol):
+    """Finds the people in a picture. It is all that the pipelines and commands know of a model."""
+
+    size: int
+    """It sees a picture at about the area of a square with this side. The commands may shrink a
+    video's frames for it, to a long side of no less than twice this."""
+
+    def __call__(self, picture: Image.Image) -> np.ndarray:
+        """From an upright RGB picture to keypoints ``[people, 17, 3]``, as :func:`detect` gives."""
 
 
-def load_detector(source: Detector = "accurate", trunk: Folder = None) -> PoseMachine:
-    """A preset, or the pose machine in a checkpoint."""
-    if isinstance(source, PoseMachine):
-        return source
-    if source in PRESETS:
-        return _preset(str(source), None if trunk is None else Path(trunk))
-    if not Path(source).exists():
-        raise ValueError(f"the model must be {' or '.join(PRESETS)} or a checkpoint, got {source}")
-    return load_model(source, kind=PoseMachine, trunk=trunk)
+type MachineSource = PoseMachine | str | os.PathLike[str]
+"""A pose machine, a preset's name or a checkpoint."""
+
+type DetectorSource = Detector | MachineSource
 
 
 def detect(
     image: Any,
-    model: Detector = "accurate",
+    model: DetectorSource = "accurate",
     size: int | None = None,
     stages: int | None = None,
     threshold: float = THRESHOLD,
@@ -58,7 +49,10 @@ def detect(
     Args:
         image: A file, a Pillow image, or an RGB array ``[height, width, 3]``. EXIF rotation is
             applied, so the result refers to the picture as a viewer shows it.
-        model: ``"accurate"``, ``"fast"``, or a pose machine or its checkpoint.
+        model: ``"accurate"``, ``"fast"``, a pose machine or its checkpoint, or any
+            :class:`~meshgraph.pipelines.detection.Detector`. An object is used as it is, so pass a
+            pose machine through :func:`~meshgraph.nn.accelerate` first. ``size``, ``stages`` and
+            ``threshold`` are for pose machines only.
         size: The picture is scaled to the area of a square with this side; by default 384. Raise
             it if people are under a quarter of the picture's height.
         stages: How many of the model's stages to run.
@@ -67,53 +61,56 @@ def detect(
 
     Returns:
         ``[people, 17, 3]`` in the layout ``coco17``: x and y in pixels, and confidence from 0 to 1.
-        A joint that was not found is all zeros. The surest person is first.
+        A joint that was not found is all zeros. The most confident person is first.
 
     Example:
         >>> detect(np.zeros((240, 320, 3), np.uint8), "fast").shape
         (0, 17, 3)
     """
-    return detector(model, size, stages, threshold, trunk)(image)
+    find_people = detector(model, size, stages, threshold, trunk)
+    return find_people(read_image(image))
 
 
 def detector(
-    model: Detector = "accurate",
+    model: DetectorSource = "accurate",
     size: int | None = None,
     stages: int | None = None,
     threshold: float = THRESHOLD,
     trunk: Folder = None,
-) -> Detect:
-    """:func:`detect` as a function of the image alone, with its model loaded and checked."""
-    machine = load_detector(model, trunk)
-    size, stages = (
-        machine.size if size is None else size,
-        len(machine.stages) if stages is None else stages,
-    )
-    if not (32 <= size <= MAX_SIZE and 0 < stages <= len(machine.stages) and 0 <= threshold <= 1):
-        raise ValueError(
-            f"size must be from 32 to {MAX_SIZE}, stages from 1 to {len(machine.stages)} and "
-            f"threshold from 0 to 1; got {size}, {stages} and {threshold}"
+) -> Detector:
+    """The detector that these arguments of :func:`detect` stand for, loaded and checked."""
+    if isinstance(model, PoseMachine | str | os.PathLike):
+        return PoseMachineDetector(load_detector(model, trunk), size, stages, threshold)
+
+    if not isinstance(model, Detector):
+        raise TypeError(
+            "the model must be a preset, a checkpoint, a pose machine or a Detector, which can be "
+            f"called with a picture and has a size; got {type(model).__name__}"
         )
-    if machine.training:
-        raise ValueError("the model is in training mode; call model.eval() first")
-    return functools.partial(
-        _detect, machine=machine, size=size, stages=stages, threshold=threshold
-    )
+    if size is not None or stages is not None or threshold != THRESHOLD:
+        raise ValueError(
+            "size, stages and threshold are settings of a pose machine; "
+            f"{type(model).__name__} is used as it is"
+        )
+    return model
 
 
-@torch.no_grad()
-def _detect(
-    image: Any, machine: PoseMachine, size: int, stages: int, threshold: float
-) -> np.ndarray:
-    picture = read_image(image)
-    given = np.array(picture.size)
-    scale = size * min(given.prod(dtype=float) ** -0.5, _LONGEST / given.max())
-    cell = 2 * machine.stride  # whole cells, so that none is mostly padding
-    scaled = (np.maximum((given * scale / cell).round(), 1) * cell).astype(int)
-    picture = picture.resize(tuple(scaled), Image.Resampling.BILINEAR, reducing_gap=2)
-    maps = machine(pixels(picture)[None].to(machine.norm.weight.device), stages)
-    heatmaps, fields = (x[0].float().cpu().numpy() for x in (maps.heatmaps, maps.fields))
-    people = group_people(heatmaps, fields, machine.limbs.numpy(), threshold)
-    people = without_doubles(people, _MIRRORED)
-    people[..., :2] *= machine.stride * given / scaled
-    return people[:, _COCO17].astype(np.float32)
+def load_detector(source: MachineSource = "accurate", trunk: Folder = None) -> PoseMachine:
+    """The pose machine of a preset or a checkpoint, accelerated. A given one is left as it is."""
+    if isinstance(source, PoseMachine):
+        return source
+    if source in PRESETS:
+        return _load_preset(str(source), None if trunk is None else Path(trunk))
+    if not Path(source).exists():
+        raise ValueError(f"the model must be {' or '.join(PRESETS)} or a checkpoint, got {source}")
+    return _load_checkpoint(source, trunk)
+
+
+@functools.cache
+def _load_preset(name: str, trunk: Folder) -> PoseMachine:
+    machine = _load_checkpoint(ASSETS / f"pose_{name}.safetensors", trunk)
+    return machine.requires_grad_(False)
+
+
+def _load_checkpoint(path: str | os.PathLike[str], trunk: Folder) -> PoseMachine:
+    return fuse_inference_in_place(load_model(path, kind=PoseMachine, trunk=trunk))

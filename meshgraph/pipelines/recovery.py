@@ -3,24 +3,37 @@
 import functools
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 
 from meshgraph.geometry.cameras import Camera
 from meshgraph.geometry.crops import Crop, pixels
 from meshgraph.io.images import read_image
 from meshgraph.models import DeFormer
-from meshgraph.pipelines.detection import detect
+from meshgraph.nn.fusion.in_place import fuse_inference_in_place
+from meshgraph.pipelines.detection import DetectorSource, detect
 from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model
 
 MAX_PEOPLE = 1000
-_AT_ONCE = 4
-_DOUBTFUL, _FEWEST_SURE = 0.25, 6  # of a person's highest confidence; keypoints
-type Recoverer = DeFormer | str | os.PathLike[str] | None
+_BATCH_SIZE = 4
+
+# A keypoint is reliable if it has this share of its person's highest confidence, or is one of their
+# few most confident.
+_RELIABLE_SHARE = 0.25
+_MIN_RELIABLE = 6
+
+# In long sides of the outline that each is around.
+_STRAY_MARGIN = 1.0  # around the reliable keypoints; any keypoint beyond it is a stray
+_BOX_MARGIN = 0.1
+
+type RecovererSource = DeFormer | str | os.PathLike[str] | None
+"""A DeFormer, a checkpoint, or ``None`` for the bundled model."""
 
 
 class Person(NamedTuple):
@@ -40,93 +53,139 @@ class Person(NamedTuple):
     """x0, y0, x1, y1."""
 
 
-@functools.cache
-def _bundled(trunk: Folder) -> DeFormer:
-    return load_model(ASSETS / "deformer.safetensors", kind=DeFormer, trunk=trunk).requires_grad_(
-        False
-    )
-
-
-def load_recoverer(source: Recoverer = None, trunk: Folder = None) -> DeFormer:
-    """The bundled DeFormer, or that of a checkpoint."""
-    if source is None or isinstance(source, DeFormer):
-        return _bundled(None if trunk is None else Path(trunk)) if source is None else source
-    return load_model(source, kind=DeFormer, trunk=trunk)
-
-
-def _outline(points: np.ndarray, chosen: np.ndarray, margin: float) -> tuple[np.ndarray, ...]:
-    """The corners ``[P, 1, 2]`` around the chosen points, with a margin in long sides."""
-    points = np.where(chosen, points, np.nan)
-    low, high = (end.reduce(points, 1, keepdims=True) for end in (np.fmin, np.fmax))
-    room = margin * (high - low).max(-1, keepdims=True)
-    return low - room, high + room
-
-
-def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture.
-
-    A doubtful keypoint far from the sure ones is left out, since it is likely someone else's.
-    """
-    points, confidence = people[..., :2], people[..., 2:]
-    ranked, seen = np.sort(confidence, 1), confidence > 0
-    sure = confidence >= np.minimum(_DOUBTFUL * ranked[:, [-1]], ranked[:, [-_FEWEST_SURE]])
-    low, high = _outline(points, seen & sure, 1.0)
-    stray = ((points < low) | (points > high)).any(-1, keepdims=True)
-    return np.concatenate([x[:, 0].clip(0, size) for x in _outline(points, seen & ~stray, 0.1)], 1)
-
-
-def _checked(boxes: Any, size: tuple[int, int]) -> np.ndarray:
-    rows = np.array(
-        boxes.detach().cpu().numpy() if isinstance(boxes, torch.Tensor) else boxes, float, ndmin=2
-    )
-    if rows.size == 0:
-        return rows.reshape(0, 4)
-    if rows.shape[1:] != (4,) or len(rows) > MAX_PEOPLE:
-        raise ValueError(
-            f"boxes must have shape [people, 4] for up to {MAX_PEOPLE:,} people, "
-            f"got {list(rows.shape)}"
-        )
-    for box in rows:
-        if not (
-            np.isfinite(box).all() and (box[2:] > box[:2]).all() and (box[2:] - box[:2]).max() > 1
-        ):
-            raise ValueError(
-                f"a box is (x0, y0, x1, y1) in pixels, with x0 < x1 and y0 < y1; got {box.tolist()}"
-            )
-        if (box[2:] <= 0).any() or (box[:2] >= size).any():
-            raise ValueError(
-                f"the box {box.tolist()} lies outside the picture of {size[0]} x {size[1]}"
-            )
-    return rows
-
-
 @torch.no_grad()
 def recover(
-    image: Any, boxes: Any = None, model: Recoverer = None, trunk: Folder = None
+    image: Any,
+    boxes: Any = None,
+    model: RecovererSource = None,
+    trunk: Folder = None,
+    detector: DetectorSource = "accurate",
 ) -> list[Person]:
     """Estimates the mesh of each person in a picture. Everyone is taken to be of ordinary size.
 
     Args:
         image: As for :func:`meshgraph.detect`.
-        boxes: ``(x0, y0, x1, y1)`` in pixels around each person; by default from ``detect``.
-        model: A DeFormer or its checkpoint, in place of the bundled one.
+        boxes: ``(x0, y0, x1, y1)`` in pixels around each person; by default from ``detector``.
+        model: A DeFormer or its checkpoint, in place of the bundled one. A DeFormer is used as it
+            is, so pass it through :func:`~meshgraph.nn.accelerate` first.
         trunk: A folder with the frozen trunk's ``model.safetensors``, to use without a download.
+        detector: What :func:`meshgraph.detect` takes as its ``model``.
     """
-    picture, net = read_image(image), load_recoverer(model, trunk)
-    if net.training:
+    picture = read_image(image)
+    deformer = load_recoverer(model, trunk)
+    if deformer.training:
         raise ValueError("the model is in training mode; call model.eval() first")
+
     if boxes is None:
-        boxes = boxes_around(detect(picture, trunk=trunk), picture.size)
+        boxes = boxes_around(detect(picture, detector, trunk=trunk), picture.size)
     else:
-        boxes = _checked(boxes, picture.size)
-    people, faces = [], net.template.faces.long().cpu().numpy()
-    for batch in itertools.batched(boxes, _AT_ONCE):
-        crops = [Crop.around(box, net.margin) for box in batch]
-        views = torch.stack([pixels(crop.cut(picture, net.size)) for crop in crops])
-        columns = (x.cpu().numpy() for x in net(views.to(net.template.nodes.device))[:5])
-        for box, crop, vertices, joints, keypoints, scale, origin in zip(
-            batch, crops, *columns, strict=True
-        ):
-            camera = Camera(float(crop.side / scale), crop.outside(origin[:2]))
-            people.append(Person(vertices, faces, joints, crop.outside(keypoints), camera, box))
+        boxes = _checked_boxes(boxes, picture.size)
+
+    faces = deformer.template.faces.long().cpu().numpy()
+    people = []
+    for batch in itertools.batched(boxes, _BATCH_SIZE):
+        people += _recover_batch(deformer, picture, batch, faces)
     return people
+
+
+def _recover_batch(
+    model: DeFormer, picture: Image.Image, boxes: Sequence[np.ndarray], faces: np.ndarray
+) -> list[Person]:
+    crops = [Crop.around(box, model.margin) for box in boxes]
+    images = torch.stack([pixels(crop.cut(picture, model.size)) for crop in crops])
+    meshes = model(images.to(model.template.nodes.device))
+    vertices = meshes.vertices.cpu().numpy()
+    joints = meshes.joints.cpu().numpy()
+    keypoints = meshes.keypoints.cpu().numpy()
+    scales = meshes.scale.cpu().numpy()
+    origins = meshes.origin.cpu().numpy()
+
+    people = []
+    for index, crop in enumerate(crops):
+        pixels_per_metre = float(crop.side / scales[index])
+        person = Person(
+            vertices=vertices[index],
+            faces=faces,
+            joints=joints[index],
+            keypoints=crop.outside(keypoints[index]),
+            camera=Camera(pixels_per_metre, crop.outside(origins[index, :2])),
+            box=boxes[index],
+        )
+        people.append(person)
+    return people
+
+
+def load_recoverer(source: RecovererSource = None, trunk: Folder = None) -> DeFormer:
+    """The bundled DeFormer or that of a checkpoint, accelerated. A given one is left as it is."""
+    if isinstance(source, DeFormer):
+        return source
+    if source is None:
+        return _load_bundled(None if trunk is None else Path(trunk))
+    return _load_checkpoint(source, trunk)
+
+
+@functools.cache
+def _load_bundled(trunk: Folder) -> DeFormer:
+    model = _load_checkpoint(ASSETS / "deformer.safetensors", trunk)
+    return model.requires_grad_(False)
+
+
+def _load_checkpoint(path: str | os.PathLike[str], trunk: Folder) -> DeFormer:
+    return fuse_inference_in_place(load_model(path, kind=DeFormer, trunk=trunk))
+
+
+def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture.
+
+    A doubtful keypoint far from the reliable ones is left out, since it is likely someone else's.
+    """
+    points = people[..., :2]
+    confidence = people[..., 2:]
+    is_found = confidence > 0
+
+    ascending = np.sort(confidence, axis=1)
+    highest = ascending[:, [-1]]
+    cutoff = np.minimum(_RELIABLE_SHARE * highest, ascending[:, [-_MIN_RELIABLE]])
+    is_reliable = is_found & (confidence >= cutoff)
+
+    low, high = _outline(points, is_reliable, _STRAY_MARGIN)
+    is_stray = ((points < low) | (points > high)).any(-1, keepdims=True)
+
+    low, high = _outline(points, is_found & ~is_stray, _BOX_MARGIN)
+    return np.concatenate([low[:, 0].clip(0, size), high[:, 0].clip(0, size)], axis=1)
+
+
+def _outline(points: np.ndarray, mask: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
+    """The two corners ``[P, 1, 2]`` around the points in ``mask``, with a margin in long sides."""
+    points = np.where(mask, points, np.nan)
+    low = np.fmin.reduce(points, axis=1, keepdims=True)
+    high = np.fmax.reduce(points, axis=1, keepdims=True)
+    padding = margin * (high - low).max(-1, keepdims=True)
+    return low - padding, high + padding
+
+
+def _checked_boxes(boxes: Any, picture_size: tuple[int, int]) -> np.ndarray:
+    """A user's box or boxes as ``[P, 4]``."""
+    if isinstance(boxes, torch.Tensor):
+        boxes = boxes.detach().cpu().numpy()
+    boxes = np.array(boxes, dtype=float, ndmin=2)
+    if boxes.size == 0:
+        return boxes.reshape(0, 4)
+    if boxes.shape[1:] != (4,) or len(boxes) > MAX_PEOPLE:
+        raise ValueError(
+            f"boxes must have shape [people, 4] for up to {MAX_PEOPLE:,} people, "
+            f"got {list(boxes.shape)}"
+        )
+
+    width, height = picture_size
+    for box in boxes:
+        x0, y0, x1, y1 = box
+        if not (np.isfinite(box).all() and x0 < x1 and y0 < y1 and max(x1 - x0, y1 - y0) > 1):
+            raise ValueError(
+                f"a box is (x0, y0, x1, y1) in pixels, with x0 < x1 and y0 < y1; got {box.tolist()}"
+            )
+        if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
+            raise ValueError(
+                f"the box {box.tolist()} lies outside the picture of {width} x {height}"
+            )
+    return boxes
