@@ -9,15 +9,32 @@ from torch import Tensor, nn
 
 from benchmarks.harness import Case, Run
 from meshgraph.models import PoseMachine
-from meshgraph.nn import factorize
+from meshgraph.nn import accelerate, factorize
 from meshgraph.pipelines.detection import load_detector
 
 _SIZES = [(656, 368), (328, 193), (984, 579), (1312, 772)]  # the paper's Table I
+_FIELDS = 38
+_HEATMAPS = 19
+_FEATURES = 128
 
 
-def _convs(widths: list[int], kernel: int) -> list[nn.Module]:
-    pairs = ((nn.Conv2d(a, b, kernel, padding="same"), nn.ReLU(True)) for a, b in pairwise(widths))
-    return [layer for pair in pairs for layer in pair]
+def _convs(widths: list[int], kernel_size: int) -> list[nn.Module]:
+    """A convolution and a ReLU from each width to the next."""
+    layers: list[nn.Module] = []
+    for in_channels, out_channels in pairwise(widths):
+        layers.append(nn.Conv2d(in_channels, out_channels, kernel_size, padding="same"))
+        layers.append(nn.ReLU(inplace=True))
+    return layers
+
+
+def _openpose_branch(stage: int, out_channels: int) -> nn.Module:
+    if stage == 0:
+        body = _convs([_FEATURES, 128, 128, 128], 3)
+        hidden = 512
+    else:
+        body = _convs([_FIELDS + _HEATMAPS + _FEATURES, 128, 128, 128, 128, 128], 7)
+        hidden = 128
+    return nn.Sequential(*body, *_convs([128, hidden], 1), nn.Conv2d(hidden, out_channels, 1))
 
 
 class OpenPose(nn.Module):
@@ -25,67 +42,82 @@ class OpenPose(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        blocks = ([3, 64, 64], [64, 128, 128], [128, *[256] * 4], [256, 512, 512, 256, 128])
         self.trunk = nn.Sequential(
-            *[x for block in blocks for x in (*_convs(block, 3), nn.MaxPool2d(2))][:-1]
+            *_convs([3, 64, 64], 3),
+            nn.MaxPool2d(2),
+            *_convs([64, 128, 128], 3),
+            nn.MaxPool2d(2),
+            *_convs([128, 256, 256, 256, 256], 3),
+            nn.MaxPool2d(2),
+            *_convs([256, 512, 512, 256, _FEATURES], 3),
         )
-
-        def branch(stage: int, outputs: int) -> nn.Module:
-            body = _convs([185, *[128] * 5], 7) if stage else _convs([128] * 4, 3)
-            hidden = 128 if stage else 512
-            return nn.Sequential(*body, *_convs([128, hidden], 1), nn.Conv2d(hidden, outputs, 1))
-
-        self.stages = nn.ModuleList(
-            nn.ModuleList(branch(stage, n) for n in (38, 19)) for stage in range(6)
-        )
+        self.stages = nn.ModuleList()
+        for stage in range(6):
+            branches = [_openpose_branch(stage, _FIELDS), _openpose_branch(stage, _HEATMAPS)]
+            self.stages.append(nn.ModuleList(branches))
 
     def forward(self, image: Tensor) -> Tensor:
-        x = features = self.trunk(image)
-        for stage in self.stages:
-            x = torch.cat([*(branch(x) for branch in stage), features], 1)
-        return x[:, :57]
+        features = self.trunk(image)
+        x = features
+        for field_branch, heatmap_branch in self.stages:
+            x = torch.cat([field_branch(x), heatmap_branch(x), features], dim=1)
+        return x[:, : _FIELDS + _HEATMAPS]
 
 
 def _channels_last(net: nn.Module, x: Tensor) -> Run:
     """The faster layout for oneDNN and cuDNN."""
-    layout = {"memory_format": torch.channels_last}
-    return functools.partial(net.to(x.device, **layout).eval(), x.contiguous(**layout))
+    net = net.to(x.device, memory_format=torch.channels_last).eval()
+    return functools.partial(net, x.contiguous(memory_format=torch.channels_last))
 
 
-def _machine(machine: PoseMachine, image: Tensor) -> Run:
+def _accelerated(machine: PoseMachine, image: Tensor) -> Run:
+    machine = accelerate(machine, verbose=False).to(image.device).eval()
     return lambda: machine(image).fields
 
 
+def _as_it_is(net: nn.Module, x: Tensor) -> Run:
+    return functools.partial(net, x)
+
+
 def openpose_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    fast, peer = load_detector("fast").to(device), OpenPose()
+    fast = load_detector("fast")
+    openpose = OpenPose()
     for width, height in [(164, 96)] if quick else _SIZES:
         image = torch.rand(1, 3, height, width, device=device)
         contenders = {
-            "meshgraph": functools.partial(_machine, fast, image),
-            "OpenPose": functools.partial(_channels_last, peer, image),
+            "meshgraph": functools.partial(_accelerated, fast, image),
+            "OpenPose": functools.partial(_channels_last, openpose, image),
         }
         yield Case({"picture": f"{width}x{height}"}, contenders, other_networks=["OpenPose"])
 
 
 def tucker_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    fast = load_detector("fast").to(device)
-    whole = PoseMachine(**fast.config).to(device).eval()
-    for width, height in _SIZES[: 1 if quick else 4]:
+    yield from _factorized_machine_cases(device, quick)
+    yield from _factorized_stack_cases(device, quick)
+
+
+def _factorized_machine_cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    fast = load_detector("fast")
+    unfactorized = PoseMachine(**fast.config)
+    for width, height in _SIZES[:1] if quick else _SIZES:
         image = torch.rand(1, 3, height, width, device=device)
-        nets = {"meshgraph": fast, "unfactorized": whole}
-        contenders = {name: functools.partial(_machine, net, image) for name, net in nets.items()}
+        contenders = {
+            "meshgraph": functools.partial(_accelerated, fast, image),
+            "unfactorized": functools.partial(_accelerated, unfactorized, image),
+        }
         labels = {"network": "fast", "input": f"{width}x{height}"}
         yield Case(labels, contenders, other_networks=["unfactorized"])
+
+
+def _factorized_stack_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     stack = nn.Sequential(*_convs([192] * 5, 3))
-    small = factorize(stack, 0.25).to(device).eval()
-    for batch, width, height in [(1, 82, 46), (16, 28, 28)][: 1 if quick else 2]:
+    factorized = factorize(stack, 0.25).to(device).eval()
+    sizes = [(1, 82, 46), (16, 28, 28)]
+    for batch, width, height in sizes[:1] if quick else sizes:
         x = torch.randn(batch, 192, height, width, device=device)
         contenders = {
-            "meshgraph": lambda x=x: functools.partial(small, x),
+            "meshgraph": functools.partial(_as_it_is, factorized, x),
             "unfactorized": functools.partial(_channels_last, stack, x),
         }
-        yield Case(
-            {"network": "four 3x3, 192 wide", "input": f"{batch} of {width}x{height}"},
-            contenders,
-            other_networks=["unfactorized"],
-        )
+        labels = {"network": "four 3x3, 192 wide", "input": f"{batch} of {width}x{height}"}
+        yield Case(labels, contenders, other_networks=["unfactorized"])
