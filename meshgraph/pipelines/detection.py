@@ -34,6 +34,7 @@ type MachineSource = PoseMachine | str | os.PathLike[str]
 """A pose machine, a preset's name or a checkpoint."""
 
 type DetectorSource = Detector | MachineSource
+type Detect = Any  # what the commands call a Detector
 
 
 def detect(
