@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from meshgraph.models.lifting.semantic_inference import conv_step, infer, unit_step
+from meshgraph.models.lifting.sgat_inference import conv_step, infer, unit_step
 from meshgraph.models.lifting.semantic_unit import SemanticUnit, Topology, resolve_topology
 from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
 from meshgraph.nn.message_passing.edges import Graph

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from benchmarks.dense_sgat import DenseSGATNet
 from meshgraph.graphs import Skeleton
 from meshgraph.models import SemGCN, SGATNet
-from meshgraph.models.lifting import semantic_inference
+from meshgraph.models.lifting import sgat_inference
 from meshgraph.models.lifting.semgcn import rectified_mix
 from meshgraph.nn import SemanticGraphConv
 from meshgraph.nn.fusion.normalization import normalize_and_activate
@@ -125,7 +125,7 @@ def test_one_kernel_equals_the_layers(skeleton, options, batch):
     assert_inference_is_right(
         net, torch.randn(*batch, len(net.skeleton), options.get("in_channels", 2))
     )
-    assert semantic_inference._plans[net].program is not None
+    assert sgat_inference._plans[net].program is not None
 
 
 @pytest.mark.parametrize(
