@@ -3,43 +3,117 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from meshgraph.graphs import Skeleton
+from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.models import Lifter
+from meshgraph.nn import accelerate
+from meshgraph.pipelines.lifter_protocol import PoseLifter
 from meshgraph.weights import ASSETS, load_model
 from meshgraph.weights.published import load_semgcn
 
+type Checkpoint = str | os.PathLike[str]
+
 LIFTER_FILE = ASSETS / "lifter.safetensors"
 FEWEST_LIMB_JOINTS = 4
-_CHUNK = 4096
+_POSES_PER_CHUNK = 4096
+
+
+def _read_lifter(path: Checkpoint) -> Lifter:
+    if Path(path).suffix.lower() in (".tar", ".pth"):
+        return load_semgcn(path)
+    return accelerate(load_model(path, kind=Lifter), verbose=False)
 
 
 @functools.cache
-def _default_lifter() -> Lifter:
-    return load_model(LIFTER_FILE).requires_grad_(False)
+def _bundled_lifter() -> Lifter:
+    return _read_lifter(LIFTER_FILE).requires_grad_(False)
 
 
-def load_lifter(source: Lifter | str | os.PathLike[str] | None = None) -> Lifter:
-    """The bundled lifter, or that of a checkpoint: meshgraph's, or SemGCN's ``.pth.tar``."""
-    if source is None or isinstance(source, Lifter):
-        return _default_lifter() if source is None else source
-    return (
-        load_semgcn(source)
-        if Path(source).suffix.lower() in (".tar", ".pth")
-        else load_model(source, kind=Lifter)
+@overload
+def load_lifter(source: Checkpoint | None = None) -> Lifter: ...
+@overload
+def load_lifter[Model: PoseLifter](source: Model) -> Model: ...
+
+
+def load_lifter(source: PoseLifter | Checkpoint | None = None) -> PoseLifter:
+    """The bundled lifter, or that of a checkpoint: meshgraph's, or SemGCN's ``.pth.tar``.
+
+    What is loaded comes accelerated. A model is returned as it is.
+    """
+    if source is None:
+        return _bundled_lifter()
+    if isinstance(source, str | os.PathLike):
+        return _read_lifter(source)
+    if isinstance(source, Lifter | PoseLifter):  # checking a protocol is slow, so it comes second
+        return source
+    raise TypeError(
+        f"expected a checkpoint or a lifter, got {type(source).__name__}; "
+        "a lifter has the attributes of meshgraph.pipelines.lifter_protocol.PoseLifter"
     )
+
+
+def _keypoints_on_cpu(keypoints: Any, skeleton: str | Skeleton) -> Tensor:
+    """``keypoints`` as a tensor, whose shape has been checked against the layout."""
+    num_joints = len(Skeleton.named(skeleton))
+    if isinstance(keypoints, Tensor):
+        points = keypoints.cpu()
+    else:
+        points = torch.from_numpy(np.array(keypoints, float))
+
+    if points.shape[-2:] not in ((num_joints, 2), (num_joints, 3)):
+        name = skeleton if isinstance(skeleton, str) else "given"
+        raise ValueError(
+            f"keypoints in the layout {name} must have shape [..., {num_joints}, 2 or 3], "
+            f"got {list(points.shape)}; set skeleton= to their layout"
+        )
+    return points
+
+
+def _check_lifter(lifter: PoseLifter) -> None:
+    if lifter.encoding == "frame":
+        raise ValueError(
+            "this model reads coordinates in an image's frame, not pixels; call it directly"
+        )
+    if lifter.training:
+        raise ValueError("the model is in training mode; call model.eval() first")
+
+
+def _has_enough_joints(lifter: PoseLifter, keypoints: Tensor) -> Tensor:
+    """``[B]``, for keypoints ``[B, J, 3]`` in the lifter's own layout."""
+    seen = keypoints[..., 2] > 0
+    if lifter.encoding != "robust":
+        return seen.all(1)
+    limbs = [lifter.inputs.index(name) for name in LIMB_JOINTS]
+    return seen[:, limbs].sum(1) >= FEWEST_LIMB_JOINTS
+
+
+def _lift_chunk(lifter: PoseLifter, keypoints: Tensor, layout: Skeleton) -> Tensor:
+    """``[B, len(layout), 2 or 3] -> [B, J, 3]`` on the CPU, with NaN where too little is seen."""
+    if not len(keypoints):
+        return torch.zeros(0, len(lifter.skeleton), 3)
+
+    keypoints = keypoints.double()
+    if keypoints.shape[-1] == 2:
+        keypoints = torch.nn.functional.pad(keypoints, (0, 1), value=1)  # full confidence
+    keypoints = layout.convert(keypoints, lifter.inputs, confidence=True)
+    usable = _has_enough_joints(lifter, keypoints)
+
+    device = next(lifter.parameters(), keypoints).device
+    joints_3d = lifter(keypoints.to(device)).cpu()
+    return joints_3d.masked_fill(~usable.view(-1, 1, 1), torch.nan)
 
 
 @torch.no_grad()
 def lift(
     keypoints: Any,
     skeleton: str | Skeleton = "coco17",
-    model: Lifter | str | os.PathLike[str] | None = None,
+    model: PoseLifter | str | os.PathLike[str] | None = None,
 ) -> Any:
     """Estimates 3D joints from 2D keypoints, each pose by itself.
 
@@ -50,7 +124,8 @@ def lift(
         keypoints: ``[..., J, 2]`` in pixels with y down, or ``[..., J, 3]`` with confidence. A
             confidence of 0 or a NaN marks a missing joint.
         skeleton: Their layout.
-        model: A lifter or its checkpoint, in place of the bundled one.
+        model: A lifter or its checkpoint, in place of the bundled one. A lifter is used as it is,
+            so :func:`~meshgraph.nn.accelerate` it first for speed.
 
     Returns:
         ``[..., 17, 3]`` in the layout ``h36m17`` (or the model's own): metres, x right, y down, z
@@ -61,39 +136,12 @@ def lift(
         >>> lift(np.random.default_rng(0).uniform(0, 500, (5, 25, 2)), "body25").shape
         (5, 17, 3)
     """
-    lifter, layout = load_lifter(model), Skeleton.named(skeleton)
-    points = (
-        keypoints.cpu()
-        if isinstance(keypoints, Tensor)
-        else torch.from_numpy(np.array(keypoints, float))
-    )
-    if points.dim() < 2 or points.shape[-2] != len(layout) or points.shape[-1] not in (2, 3):
-        raise ValueError(
-            f"keypoints in the layout {skeleton if isinstance(skeleton, str) else 'given'} must "
-            "have shape "
-            f"[..., {len(layout)}, 2 or 3], got {list(points.shape)}; set skeleton= to their layout"
-        )
-    if lifter.encoding == "frame":
-        raise ValueError(
-            "this model reads coordinates in an image's frame, not pixels; call it directly"
-        )
-    if lifter.training:
-        raise ValueError("the model is in training mode; call model.eval() first")
-    device, results = next(lifter.parameters()).device, []
-    for chunk in points.reshape(-1, *points.shape[-2:]).split(_CHUNK):
-        chunk = torch.nn.functional.pad(chunk.double(), (0, 3 - chunk.shape[-1]), value=1)
-        chunk = layout.convert(chunk, lifter.inputs, confidence=True)
-        seen = chunk[..., 2] > 0
-        usable = (
-            seen[:, lifter.limbs].sum(1) >= FEWEST_LIMB_JOINTS
-            if lifter.encoding == "robust"
-            else seen.all(1)
-        )
-        joints = (
-            lifter(chunk.to(device)).cpu()
-            if len(chunk)
-            else torch.zeros(0, len(lifter.skeleton), 3)
-        )
-        results.append(joints.masked_fill_(~usable.view(-1, 1, 1), torch.nan))
-    joints = torch.cat(results).view(*points.shape[:-2], len(lifter.skeleton), 3)
-    return joints.to(keypoints.device) if isinstance(keypoints, Tensor) else joints.numpy()
+    lifter = load_lifter(model)
+    layout = Skeleton.named(skeleton)
+    points = _keypoints_on_cpu(keypoints, skeleton)
+    _check_lifter(lifter)
+
+    poses = points.reshape(-1, *points.shape[-2:])
+    chunks = [_lift_chunk(lifter, chunk, layout) for chunk in poses.split(_POSES_PER_CHUNK)]
+    joints_3d = torch.cat(chunks).view(*points.shape[:-2], len(lifter.skeleton), 3)
+    return joints_3d.to(keypoints.device) if isinstance(keypoints, Tensor) else joints_3d.numpy()

@@ -2,30 +2,20 @@
 
 from torch import Tensor, nn
 
-from meshgraph.models.lifting.sgat_inference import conv_step, infer, unit_step
-from meshgraph.models.lifting.semantic_unit import SemanticUnit, Topology, resolve_topology
+from meshgraph.models.lifting.semantic_unit import SemanticUnit
+from meshgraph.models.lifting.sgat_block import SGATBlock
+from meshgraph.models.lifting.sgat_inference import SGATKernel
+from meshgraph.models.lifting.topology import Topology, resolve_topology
 from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
 from meshgraph.nn.message_passing.edges import Graph
-from meshgraph.ops.semantic_program import Step
-
-
-class SGATBlock(nn.Module):
-    """Two units and a gate, around which the input skips."""
-
-    def __init__(
-        self, first: SemanticUnit, second: SemanticUnit, gate: SemanticGraphAttention | None
-    ) -> None:
-        super().__init__()
-        self.first, self.second, self.gate = first, second, gate
-
-    def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
-        h = self.second(self.first(x, edge_index), edge_index)
-        return x + (h if self.gate is None else self.gate(h, edge_index))
+from meshgraph.ops.semantic_program import MAX_NODES
 
 
 class SGATNet(nn.Module):
     """Lifts 2D joints to 3D. The defaults are section IV of the paper: 184,836 parameters on
     ``h36m16``, and 163,858 without the gate.
+
+    :func:`~meshgraph.nn.accelerate` gives a copy whose inference on the CPU is one kernel.
 
     Args:
         skeleton: A :class:`~meshgraph.graphs.Skeleton` or its name; or any graph, as a ``Data`` or
@@ -62,53 +52,57 @@ class SGATNet(nn.Module):
         output_gain: float = 0.05,
     ) -> None:
         super().__init__()
-        self.skeleton, edges, nodes = resolve_topology(skeleton)
+        edge_index, num_nodes, self.skeleton = resolve_topology(skeleton)
+        self.num_nodes = num_nodes
 
-        def unit(width: int) -> SemanticUnit:
-            return SemanticUnit(
-                SemanticGraphConv(width, channels, edges, num_nodes=nodes), nn.PReLU(), dropout
-            )
+        def unit(unit_in_channels: int) -> SemanticUnit:
+            conv = SemanticGraphConv(unit_in_channels, channels, edge_index, num_nodes=num_nodes)
+            return SemanticUnit(conv, nn.PReLU(), dropout)
 
         def block() -> SGATBlock:
-            first, second = unit(channels), unit(channels)
-            attention = (
-                SemanticGraphAttention(channels, edges, reduction, num_nodes=nodes)
-                if gate
-                else None
-            )
-            return SGATBlock(first, second, attention)
+            first = unit(channels)
+            second = unit(channels)
+            if not gate:
+                return SGATBlock(first, second, gate=None)
+            attention = SemanticGraphAttention(channels, edge_index, reduction, num_nodes=num_nodes)
+            return SGATBlock(first, second, gate=attention)
 
         self.input = unit(in_channels)
         self.blocks = nn.ModuleList(block() for _ in range(blocks))
-        self.output = SemanticGraphConv(channels, out_channels, edges, num_nodes=nodes)
+        self.output = SemanticGraphConv(channels, out_channels, edge_index, num_nodes=num_nodes)
         self.output.weight.detach().mul_(output_gain)
 
-    def _steps(self) -> list[Step | None]:
-        """:meth:`forward` as a program over three buffers, with ``None`` where it is not one."""
-        steps = [unit_step(self.input, 0, 0)]
-        for block in self.blocks:
-            if type(block) is not SGATBlock or type(block.gate) not in (
-                SemanticGraphAttention,
-                type(None),
-            ):
-                return [None]
-            steps.append(unit_step(block.first, 0, 1))
-            if block.gate is None:
-                steps.append(unit_step(block.second, 1, 0, skip=0))
-            else:
-                steps.append(unit_step(block.second, 1, 1))
-                steps.append(conv_step(block.gate.squeeze, None, block.gate.activation, 1, 2))
-                steps.append(conv_step(block.gate.excite, None, None, 2, 0, gated=1, skip=0))
-        return [*steps, conv_step(self.output, None, None, 0, 0)]
-
     def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
-        if (
-            edge_index is None
-            and not self.training
-            and (out := infer(self, x, self._steps)) is not None
-        ):
-            return out
         x = self.input(x, edge_index)
         for block in self.blocks:
             x = block(x, edge_index)
         return self.output(x, edge_index)
+
+    def fuse_inference(self) -> bool:
+        """Switches to the one kernel, in place, and says whether it has.
+
+        :func:`~meshgraph.nn.accelerate` calls this on its copy. A subclass, a network whose
+        ``forward`` has been replaced and one on more than 256 nodes stay as they are.
+        """
+        if type(self) not in (SGATNet, FusedSGATNet) or "forward" in vars(self):
+            return False
+        if self.num_nodes > MAX_NODES:
+            return False
+        self.__class__ = FusedSGATNet
+        self._kernel = SGATKernel()
+        return True
+
+
+class FusedSGATNet(SGATNet):
+    """What ``accelerate`` turns an :class:`SGATNet` into.
+
+    In evaluation mode, without gradients, in float32 and on the CPU, one kernel does the work of
+    all the layers. Whenever that could give another result, the layers run.
+    """
+
+    def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
+        if edge_index is None and not self.training:
+            out = self._kernel.run(self, x)
+            if out is not None:
+                return out
+        return super().forward(x, edge_index)

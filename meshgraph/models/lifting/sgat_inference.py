@@ -1,136 +1,131 @@
-"""Runs a semantic network's inference as one kernel, whenever no caller could tell."""
+"""Runs an ``SGATNet`` as one kernel, for the copies that ``accelerate`` makes."""
 
-import operator
-import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from meshgraph.models.lifting.semantic_unit import SemanticUnit
-from meshgraph.nn import SemanticGraphConv
-from meshgraph.nn.fusion.bypass import needs_messages
-from meshgraph.nn.fusion.normalization import norm_tensors, rectifier_slope
-from meshgraph.ops import AttentionPattern
+from meshgraph.models.lifting.sgat_block import SGATBlock
+from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
+from meshgraph.nn.fusion.bypass import may_bypass
+from meshgraph.nn.fusion.module_snapshot import ModuleSnapshot
 from meshgraph.ops.runtime import probes
-from meshgraph.ops.runtime.backends import load_kernels
-from meshgraph.ops.runtime.memory import dense_rows
-from meshgraph.ops.runtime.modes import autocast_dtype, is_eager, needs_grad, needs_plain_ops
-from meshgraph.ops.semantic_program import Step
+from meshgraph.ops.semantic_program import Conv, Norm, SemanticProgram, Step, suits_input
 
-_MAX_NODES = 256  # larger graphs outgrow the cache, and are better shared out layer by layer
-_is_training, _eps = operator.attrgetter("training"), operator.attrgetter("eps")
+# What the kernel's three buffers hold. The input arrives in the first.
+_RESIDUAL, _HIDDEN, _SQUEEZED = range(3)
+
+_RELU_SLOPE = torch.zeros(1, dtype=torch.float32, device="cpu")
+_UNTOUCHED_MODULE = nn.Identity()
 
 
-def conv_step(
-    conv: Any, norm: Any, activation: Any, source: int, target: int, gated: int = -1, skip: int = -1
-) -> Step | None:
-    """The step for these modules, or ``None`` if they are not the stock ones."""
-    if type(conv) is not SemanticGraphConv or needs_messages(conv) or conv.in_channels <= 0:
-        return None
-    statistics = (None,) * 4 if norm is None else norm_tensors(norm, conv.logits)
-    slope = None if activation is None else rectifier_slope(activation, conv.logits)
-    if statistics is None or (slope is None) != (activation is None) or not conv.channelwise:
-        return None
-    tensors: list[Any] = [
-        t if t is None else t.detach()
-        for t in (conv.weight, conv.logits, conv.bias, *statistics, slope)
+class _MustBeCalled(Exception):
+    """A module does something that the kernel would leave out."""
+
+
+def _read_conv(conv: Any) -> Conv:
+    if not may_bypass(conv, SemanticGraphConv):
+        raise _MustBeCalled
+    return Conv(
+        weight=conv.weight,
+        logits=conv.logits,
+        bias=conv.bias,
+        edge_index=conv.edge_index,
+        in_channels=conv.in_channels,
+        out_channels=conv.out_channels,
+        num_nodes=conv.num_nodes,
+    )
+
+
+def _read_norm(norm: Any) -> Norm:
+    if not may_bypass(norm, nn.BatchNorm1d) or norm.training:
+        raise _MustBeCalled
+    return Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
+
+
+def _read_slope(activation: Any) -> Tensor:
+    if may_bypass(activation, nn.PReLU):
+        return activation.weight
+    if may_bypass(activation, nn.ReLU):
+        return _RELU_SLOPE
+    raise _MustBeCalled
+
+
+def _unit_step(unit: Any, source: int, target: int, skip: int | None = None) -> Step:
+    if not may_bypass(unit, SemanticUnit) or unit.training:
+        raise _MustBeCalled
+    conv = _read_conv(unit.conv)
+    norm = _read_norm(unit.norm)
+    slope = _read_slope(unit.activation)
+    return Step(source, target, conv, norm, slope, skip=skip)
+
+
+def _gate_steps(gate: Any) -> list[Step]:
+    """Gates the hidden features, and adds them to the residual ones."""
+    # may_bypass refuses a message-passing layer that does not sum, and a gate has no aggregation.
+    if type(gate) is not SemanticGraphAttention or probes.has_hooks(gate):
+        raise _MustBeCalled
+    if "forward" in vars(gate) or "gate" in vars(gate):
+        raise _MustBeCalled
+    return [
+        Step(_HIDDEN, _SQUEEZED, _read_conv(gate.squeeze), slope=_read_slope(gate.activation)),
+        Step(_SQUEEZED, _RESIDUAL, _read_conv(gate.excite), gated=_HIDDEN, skip=_RESIDUAL),
     ]
-    if not all(
-        t is None or (t.is_cpu and t.dtype == torch.float32 and t.is_contiguous()) for t in tensors
-    ):
+
+
+def _block_steps(block: Any) -> list[Step]:
+    if not may_bypass(block, SGATBlock):
+        raise _MustBeCalled
+    first = _unit_step(block.first, source=_RESIDUAL, target=_HIDDEN)
+    if block.gate is None:
+        second = _unit_step(block.second, source=_HIDDEN, target=_RESIDUAL, skip=_RESIDUAL)
+        return [first, second]
+    second = _unit_step(block.second, source=_HIDDEN, target=_HIDDEN)
+    return [first, second, *_gate_steps(block.gate)]
+
+
+def _read_program(net: Any) -> SemanticProgram | None:
+    """What ``SGATNet.forward`` would do now, or ``None`` if its layers have to be called."""
+    if not may_bypass(net.blocks, nn.ModuleList):
         return None
-    weight, *rest, slope = tensors
-    eps = 0.0 if norm is None else norm.eps
-    return Step._make(
-        (weight.flatten(1), *rest, eps, slope, conv.in_channels, source, target, gated, skip)
-    )
+    try:
+        steps = [_unit_step(net.input, source=_RESIDUAL, target=_RESIDUAL)]
+        for block in net.blocks:
+            steps += _block_steps(block)
+        steps.append(Step(_RESIDUAL, _RESIDUAL, _read_conv(net.output)))
+    except _MustBeCalled:
+        return None
+    return SemanticProgram(steps)
 
 
-def unit_step(unit: Any, source: int, target: int, skip: int = -1) -> Step | None:
-    stock = type(unit) is SemanticUnit
-    return (
-        conv_step(unit.conv, unit.norm, unit.activation, source, target, skip=skip)
-        if stock
-        else None
-    )
+class _Reading(NamedTuple):
+    snapshot: ModuleSnapshot
+    program: SemanticProgram | None
 
 
-def _widths_agree(steps: list[Any]) -> bool:
-    widths = {0: steps[0].inputs}
-    for step in steps:
-        outputs = step.logits.shape[1]
-        if step.weight.shape != (widths[step.source], 2 * outputs):
-            return False
-        if any(widths[buffer] != outputs for buffer in (step.gated, step.skip) if buffer >= 0):
-            return False
-        widths[step.target] = outputs
-    return True
+class SGATKernel:
+    """Reads a network as a program, and reads it again whenever any of its modules has changed.
 
-
-class _Plan:
-    """A network's program, with what must stay as it is for the program to stand for it.
-
-    It is checked at every call, so the checks are flat lists that C loops run through.
+    On one pose, reading it at every call would take half as long as the kernel does.
     """
 
-    def __init__(self, net: nn.Module, steps: list[Any]) -> None:
-        self.modules = list(net.modules())[1:]  # holding the network itself would keep it alive
-        convs = [m for m in self.modules if isinstance(m, SemanticGraphConv)]
-        self.norms = [m for m in self.modules if isinstance(m, nn.BatchNorm1d)]
-        self.convs = convs
-        self.children = [m._modules for m in (net, *self.modules)]
-        self.seen_children = [dict(children) for children in self.children]
-        tables: list[Any] = [table for m in self.modules for table in (m._parameters, m._buffers)]
-        self.tables, self.names = zip(
-            *((t, n) for t in tables for n in t if t[n] is not None), strict=True
-        )
-        self.program: Any = None
-        if all(steps) and _widths_agree(steps) and convs[0].num_nodes <= _MAX_NODES:
-            graph = convs[0].edge_index
-            if all(
-                torch.equal(c.edge_index, graph) and len(c.logits) == graph.shape[1] for c in convs
-            ):
-                self.shape = (convs[0].num_nodes, steps[0].inputs)
-                pattern = AttentionPattern(graph, convs[0].num_nodes)
-                self.program = load_kernels("cpu", "semantic_program").Program(steps, pattern)
-        self.seen_state = self.state()
+    def __init__(self) -> None:
+        self._reading: _Reading | None = None
 
-    def hooked(self) -> bool:
-        return any(map(probes.has_hooks, self.modules)) or any(map(needs_messages, self.convs))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy of a network reads its own modules."""
+        return SGATKernel, ()
 
-    def tensors(self) -> Any:
-        return map(dict.get, self.tables, self.names)
-
-    def state(self) -> Any:
-        try:
-            return [*map(Tensor.data_ptr, self.tensors()), *map(_eps, self.norms), self.hooked()]
-        except (TypeError, ValueError, RuntimeError):  # a tensor is gone, or has no memory yet
+    def run(self, net: nn.Module, x: Tensor) -> Tensor | None:
+        """``net(x)``, or ``None`` if its layers have to be called."""
+        # What keeps even an untouched module from being bypassed, such as a global hook, is not
+        # in the snapshot.
+        if not suits_input(x) or not may_bypass(_UNTOUCHED_MODULE, nn.Identity):
             return None
 
-    def is_current(self) -> bool:
-        return self.children == self.seen_children and self.state() == self.seen_state
-
-
-_plans: weakref.WeakKeyDictionary[nn.Module, _Plan] = weakref.WeakKeyDictionary()
-
-
-def infer(net: nn.Module, x: Tensor, steps: Callable[[], list[Step | None]]) -> Tensor | None:
-    """``net(x)`` from one kernel, or ``None`` if the layers have to run."""
-    if not is_eager() or type(x) is not Tensor or not x.is_cpu or x.dtype != torch.float32:
-        return None
-    if needs_plain_ops() or autocast_dtype(x):
-        return None
-    plan = _plans.get(net)
-    if plan is None or not plan.is_current():
-        if needs_grad([x, *net.parameters()]):
-            return None
-        plan = _plans[net] = _Plan(net, steps())
-    if plan.program is None or plan.hooked() or any(map(_is_training, plan.modules)):
-        return None
-    if x.shape[-2:] != plan.shape or not x.numel() or needs_grad([x]) or needs_grad(plan.tensors()):
-        return None
-    if x.dim() == 3:
-        return plan.program(dense_rows(x))
-    return plan.program(dense_rows(x.reshape(-1, *plan.shape))).view(*x.shape[:-1], -1)
+        reading = self._reading
+        if reading is None or not reading.snapshot.is_current(net):
+            reading = _Reading(ModuleSnapshot(net), _read_program(net))
+            self._reading = reading
+        return None if reading.program is None else reading.program.run(x)

@@ -6,149 +6,175 @@ On one pose, a call from Python for each layer would take ten times as long as t
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-from numba import types
 from torch import Tensor
 
-from meshgraph.ops.linear import cpu as matmul
-from meshgraph.ops.linear.cpu import WIDTH, multiply
+from meshgraph.ops.linear.cpu import KINDS, WIDTH, multiply
 from meshgraph.ops.normalization.cpu import rectify
 from meshgraph.ops.pattern import AttentionPattern
-from meshgraph.ops.runtime.cpu.array import Array, full, starting_at
-from meshgraph.ops.runtime.cpu.kernel import Kernel, thread_count
-from meshgraph.ops.runtime.cpu.record import Record
+from meshgraph.ops.runtime.cpu.array import full, starting_at
+from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.runtime.cpu.vector import exp, sqrt, where_above
 from meshgraph.ops.runtime.memory import allocate
 from meshgraph.ops.semantic.cpu import mix, softmax
-from meshgraph.ops.semantic_program import BUFFERS, Step
+from meshgraph.ops.semantic_program.cpu_records import (
+    FLAT_STEP,
+    NO_BUFFER,
+    WORKSPACE,
+    FlatStep,
+    Workspace,
+    flatten_step,
+    new_workspace,
+)
+from meshgraph.ops.semantic_program.steps import INPUT_BUFFER, Step
 
-type Index = Any
-type Steps = Any
-type Scalars = Any
+# The kernel's argument types. Kernel looks them up by these names.
+type Steps = Any  # a table of FlatStep
+type Workspaces = Any  # a table of Workspace
 type Matrix = Any
-type Panels = Any
 
-_MATRIX, _SCALARS = matmul.KINDS["Matrix"], matmul.KINDS["Scalars"]
-_ROW = Array(torch.float32, 1, (1, WIDTH), clipped=True)
-_RECORD = Record([*[_MATRIX] * 2, *[_ROW] * 5, types.float64, _SCALARS, *[types.int64] * 5])
-_ROWS_PER_TASK = 192
+_ROWS_PER_TASK = 192  # a row is one node of one sample
+
+
+@inline
+def _scale_and_shift(step: FlatStep, like: Matrix, channel: int) -> Any:
+    """The bias and the normalisation as one affine map, for a block of channels."""
+    scale = full(like, 1)
+    shift = step.bias[channel] if step.bias else full(like, 0)
+    if step.mean:
+        scale = step.norm_weight[channel] / sqrt(step.variance[channel] + step.eps)
+        shift = (shift - step.mean[channel]) * scale + step.norm_bias[channel]
+    return scale, shift
+
+
+@inline
+def _times_sigmoid(value: Any, logit: Any) -> Any:
+    """``value * sigmoid(logit)``, in a form that cannot overflow."""
+    decay = exp(where_above(logit, 0, 0 - logit, logit))  # exp(-|logit|)
+    return value * where_above(logit, 0, 1, decay) / (1 + decay)
+
+
+@inline
+def _finish(step: FlatStep, y: Any, buffers: Matrix, row: int, channel: int) -> Any:
+    """What follows the normalisation: the rectifier, the gate and the skip connection."""
+    if step.slope:
+        y = rectify(y, step.slope[0])
+    if step.gated != NO_BUFFER:
+        y = _times_sigmoid(buffers[step.gated, row, channel], y)
+    if step.skip != NO_BUFFER:
+        y += buffers[step.skip, row, channel]
+    return y
+
+
+@inline
+def _project(step: FlatStep, space: Workspace, rows: int) -> None:
+    """Fills ``space.projections`` with the source buffer times the weight."""
+    features = starting_at(space.buffer_scalars, step.source * space.buffer_stride)
+    row_stride = space.buffers.size
+    out = space.projections
+    depth = step.in_channels
+    multiply(features, row_stride, 1, step.weight, space.no_bias, out, space.panel, rows, depth)
 
 
 def _run(
-    task: int, thread: int, table: Steps, steps: int, x: Matrix, out: Matrix, no_bias: Matrix,
-    states: Matrix, flat_states: Scalars, halves: Matrix, edge_weights: Matrix, panels: Panels,
-    ptr: Index, source: Index, edge: Index, nodes: int, samples: int, tasks: int, capacity: int,
-) -> None:  # fmt: skip
-    first = task * samples // tasks
-    count, width, slot = (task + 1) * samples // tasks - first, states.size, thread * BUFFERS
-    h, weights = starting_at(halves, thread), starting_at(edge_weights, thread)
-    for b in range(count):
-        for i in range(nodes):
-            for c in range(0, x.size, WIDTH):
-                states[slot, b * nodes + i, c] = x[first + b, i, c]
-    for number in range(steps):
-        step = table[number]
-        (
-            weight,
-            logits,
-            bias,
-            mean,
-            variance,
-            gain,
-            shift,
-            eps,
-            slope,
-            inputs,
-            start,
-            end,
-            gated,
-            skip,
-        ) = step
-        features = starting_at(flat_states, (slot + start) * capacity * width)
-        multiply(
-            features,
-            width,
-            1,
-            weight,
-            no_bias,
-            h,
-            starting_at(panels, thread),
-            count * nodes,
-            inputs,
-        )
-        for i in range(nodes):
-            softmax(logits, weights, edge, ptr[i], ptr[i + 1])
-        for c in range(0, logits.size, WIDTH):
-            factor, offset = full(h, 1), bias[c] if bias else full(h, 0)
-            if mean:
-                factor = gain[c] / sqrt(variance[c] + eps)
-                offset = (offset - mean[c]) * factor + shift[c]
-            for b in range(count):
-                own, others = (
-                    starting_at(h, (0, b * nodes, c)),
-                    starting_at(h, (0, b * nodes, logits.size + c)),
-                )
-                for i in range(nodes):
-                    y, row = (
-                        mix(own, others, weights, ptr, source, edge, i, c) * factor + offset,
-                        b * nodes + i,
-                    )
-                    if slope:
-                        y = rectify(y, slope[0])
-                    if gated >= 0:
-                        small = exp(where_above(y, 0, 0 - y, y))
-                        y = states[slot + gated, row, c] * where_above(y, 0, 1, small) / (1 + small)
-                    if skip >= 0:
-                        y += states[slot + skip, row, c]
-                    if number < steps - 1:
-                        states[slot + end, row, c] = y
+    task: int,
+    thread: int,
+    steps: Steps,
+    workspaces: Workspaces,
+    x: Matrix,
+    out: Matrix,
+    num_steps: int,
+    num_nodes: int,
+    num_samples: int,
+    num_tasks: int,
+) -> None:
+    """Takes one task's samples through every step."""
+    first_sample = task * num_samples // num_tasks
+    samples = (task + 1) * num_samples // num_tasks - first_sample
+    space = Workspace(*workspaces[thread])
+    buffers = space.buffers
+    edge_weights = space.edge_weights
+    ptr, neighbour, edge = space.ptr, space.neighbour, space.edge
+
+    for sample in range(samples):
+        for node in range(num_nodes):
+            row = sample * num_nodes + node
+            for channel in range(0, x.size, WIDTH):
+                buffers[INPUT_BUFFER, row, channel] = x[first_sample + sample, node, channel]
+
+    for number in range(num_steps):
+        step = FlatStep(*steps[number])
+        _project(step, space, samples * num_nodes)
+        for node in range(num_nodes):
+            softmax(step.logits, edge_weights, edge, ptr[node], ptr[node + 1])
+
+        out_channels = step.logits.size
+        for channel in range(0, out_channels, WIDTH):
+            scale, shift = _scale_and_shift(step, buffers, channel)
+            for sample in range(samples):
+                first_row = sample * num_nodes
+                own = starting_at(space.projections, (0, first_row, channel))
+                others = starting_at(space.projections, (0, first_row, out_channels + channel))
+                for node in range(num_nodes):
+                    y = mix(own, others, edge_weights, ptr, neighbour, edge, node, channel)
+                    y = _finish(step, y * scale + shift, buffers, first_row + node, channel)
+                    if number < num_steps - 1:
+                        buffers[step.target, first_row + node, channel] = y
                     else:
-                        out[first + b, i, c] = y
+                        out[first_sample + sample, node, channel] = y
 
 
 @functools.cache
 def _kernel() -> Kernel:
-    return Kernel(_run, Steps=_RECORD.table, **matmul.KINDS)
+    return Kernel(_run, Steps=FLAT_STEP.table, Workspaces=WORKSPACE.table, Matrix=KINDS["Matrix"])
 
 
-class Program:
-    """Steps over one graph. It reads the tensors' memory at each call, so it follows updates."""
+class _Scratch(NamedTuple):
+    table: Tensor
+    workspaces: list[Workspace]  # they keep the memory alive that the table points to
+
+
+class PackedSteps:
+    """Steps over one graph, packed for the kernel.
+
+    It holds only the addresses of their tensors. The caller must check their types and shapes, and
+    keep them alive during each call.
+    """
 
     def __init__(self, steps: Sequence[Step], pattern: AttentionPattern) -> None:
-        self._steps, self._pattern = steps, pattern  # these keep the memory alive
-        self._table = _RECORD.pack_table(steps)
-        self._header = (self._table.data_ptr(), len(steps))
-        widest = max(steps[0].inputs, *(step.logits.shape[1] for step in steps))
-        # The extra spreads rows over the cache's sets.
-        self._width = -(-widest // WIDTH) * WIDTH + 16
-        self._work = sum(step.weight.numel() for step in steps) * pattern.num_targets
-        self._outputs = steps[-1].logits.shape[1]
-        self._spare: dict[tuple[int, int], tuple[Tensor, ...]] = {}
+        self._table = FLAT_STEP.pack_table([flatten_step(step) for step in steps])
+        self._num_steps = len(steps)
+        self._pattern = pattern
 
-    def _scratch(self, x: Tensor, threads: int, capacity: int) -> tuple[Tensor, ...]:
-        states = x.new_zeros(threads * BUFFERS, capacity, self._width)
-        halves = x.new_zeros(threads, capacity, 2 * self._width)
-        weights = x.new_zeros(threads, self._pattern.num_edges, self._width)
-        return states, states, halves, weights, matmul.allocate_panels(x, threads)
+        convs = [step.conv for step in steps]
+        self._most_channels = max(convs[0].in_channels, *(conv.out_channels for conv in convs))
+        self._out_channels = convs[-1].out_channels
+        self._work_per_sample = sum(conv.weight.numel() for conv in convs) * pattern.num_targets
+        self._samples_per_task = max(1, _ROWS_PER_TASK // pattern.num_targets)
+        self._idle_scratch: dict[int, _Scratch] = {}  # by number of threads
+
+    def _new_scratch(self, like: Tensor, threads: int) -> _Scratch:
+        rows = self._samples_per_task * self._pattern.num_targets
+        workspaces = [
+            new_workspace(like, self._pattern, rows, self._most_channels) for _ in range(threads)
+        ]
+        return _Scratch(WORKSPACE.pack_table(workspaces), workspaces)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """``[B, N, in] -> [B, N, out]``."""
+        """``[B, N, in_channels] -> [B, N, out_channels]``."""
         samples, nodes, _ = x.shape
-        rows, threads = (
-            self._pattern.by_target,
-            min(samples, thread_count(samples * self._work // 8)),
-        )
-        per_task = max(1, _ROWS_PER_TASK // nodes)
-        tasks = min(samples, -(-samples // (per_task * threads)) * threads)
-        out, key = allocate(x, (samples, nodes, self._outputs)), (threads, per_task * nodes)
+        # A matrix product's multiply-adds are quick, so eight of them count as one.
+        threads = min(samples, thread_count(samples * self._work_per_sample // 8))
+        tasks_per_thread = math.ceil(samples / (self._samples_per_task * threads))
+        tasks = min(samples, tasks_per_thread * threads)
+        out = allocate(x, (samples, nodes, self._out_channels))
+
         # Taking the scratch out while it is in use keeps concurrent calls apart.
-        scratch = self._spare.pop(key, None) or self._scratch(x, *key)
-        _kernel()(
-            tasks, threads, *self._header, x, out, None, *scratch,
-            rows.ptr, rows.neighbour, rows.edge, nodes, samples, tasks, key[1],
-        )  # fmt: skip
-        self._spare = {key: scratch}
+        scratch = self._idle_scratch.pop(threads, None) or self._new_scratch(x, threads)
+        tables = (self._table.data_ptr(), scratch.table.data_ptr())
+        _kernel()(tasks, threads, *tables, x, out, self._num_steps, nodes, samples, tasks)
+        self._idle_scratch = {threads: scratch}
         return out
