@@ -11,11 +11,16 @@ if TYPE_CHECKING:
 __all__ = ["detect", "lift", "recover"]
 __version__ = "0.2.0"
 
-_PIPELINES = {"detect": "detection", "lift": "lifting", "recover": "recovery"}
+_MODULE_OF_PIPELINE = {
+    "detect": "meshgraph.pipelines.detection",
+    "lift": "meshgraph.pipelines.lifting",
+    "recover": "meshgraph.pipelines.recovery",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports pipelines when they are asked for, so that ``meshgraph --help`` loads no PyTorch."""
-    if name not in _PIPELINES:
+    if name not in _MODULE_OF_PIPELINE:
         raise AttributeError(f"module 'meshgraph' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"meshgraph.pipelines.{_PIPELINES[name]}"), name)
+    module = importlib.import_module(_MODULE_OF_PIPELINE[name])
+    return getattr(module, name)

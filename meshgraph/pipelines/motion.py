@@ -9,13 +9,14 @@ from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.keypoints.sides import swapped_frames
 from meshgraph.keypoints.time_filters import fill_gaps, smooth_motion
-from meshgraph.models import Lifter
+from meshgraph.pipelines.lifter_protocol import PoseLifter
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, lift, load_lifter
 from meshgraph.pipelines.placement import root_track, to_world
 
-_BRIDGED_SECONDS = 0.25  # a joint that is missing for longer is left to the lifter
-_DOUBTFUL = 0.2  # of the median confidence: below it, a detector is guessing
-_LIMBS = (("shoulder", "elbow", "wrist"), ("hip", "knee", "ankle"))
+_LONGEST_GAP_SECONDS = 0.25  # a joint that is missing for longer is left to the lifter
+_LEAST_CONFIDENCE = 0.2  # as a share of the median: below it, a detector is guessing
+_ARM = ("shoulder", "elbow", "wrist")
+_LEG = ("hip", "knee", "ankle")
 
 
 class Motion(NamedTuple):
@@ -30,34 +31,41 @@ class Motion(NamedTuple):
     fps: float
 
 
-def _bridge(track: np.ndarray, fps: float) -> np.ndarray:
-    """Drops doubtful keypoints, and interpolates over short gaps."""
+def _fill_short_gaps(track: np.ndarray, fps: float) -> np.ndarray:
+    """Drops doubtful keypoints, and interpolates over short gaps. Confidences become 0 or 1."""
     confidence = np.nan_to_num(track[..., 2:])
-    usual = np.median(confidence[confidence > 0]) if (confidence > 0).any() else 1.0
-    points = fill_gaps(
-        np.where(confidence > _DOUBTFUL * usual, track[..., :2], np.nan), _BRIDGED_SECONDS * fps
-    )
-    return np.concatenate([points, np.isfinite(points).all(-1, keepdims=True)], -1)
+    positive = confidence[confidence > 0]
+    median_confidence = np.median(positive) if len(positive) else 1.0
+    trusted = confidence > _LEAST_CONFIDENCE * median_confidence
+
+    points = np.where(trusted, track[..., :2], np.nan)
+    points = fill_gaps(points, _LONGEST_GAP_SECONDS * fps)
+    present = np.isfinite(points).all(-1, keepdims=True)
+    return np.concatenate([points, present], -1)
 
 
-def _untangle(track: np.ndarray, layout: Skeleton, fps: float) -> np.ndarray:
+def _undo_side_swaps(track: np.ndarray, layout: Skeleton, fps: float) -> np.ndarray:
     """Exchanges the arms, or the legs, in short runs of frames where they jump across."""
-    track, points = track.copy(), np.where(track[..., 2:] > 0, track[..., :2], np.nan)
-    extent = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)
-    sizes = np.linalg.norm(extent, axis=-1)
-    for limb in _LIMBS if (sizes > 0).any() else ():
-        left, right = (
-            [layout.index(f"{side}_{joint}") for joint in limb] for side in ("left", "right")
-        )
-        wrong = swapped_frames(
-            points[:, left], points[:, right], np.median(sizes[sizes > 0]) / 4, fps
-        )
-        frames = np.flatnonzero(wrong)[:, None]
-        track[frames, left + right] = track[frames, right + left]
-    return track
+    points = np.where(track[..., 2:] > 0, track[..., :2], np.nan)
+    box_sizes = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)
+    diagonals = np.linalg.norm(box_sizes, axis=-1)
+    diagonals = diagonals[diagonals > 0]
+    if not len(diagonals):
+        return track
+    body_size = np.median(diagonals) / 4  # about a torso's length
+
+    repaired = track.copy()
+    for limb in (_ARM, _LEG):
+        left = [layout.index(f"left_{joint}") for joint in limb]
+        right = [layout.index(f"right_{joint}") for joint in limb]
+        swapped = swapped_frames(points[:, left], points[:, right], body_size, fps)
+        frames = np.flatnonzero(swapped)[:, None]
+        repaired[frames, left + right] = track[frames, right + left]
+    return repaired
 
 
 def check_settings(fps: float, distance: float, smoothing: float) -> None:
+    """Raises if :func:`lift_track` cannot work with these."""
     if not (0 < fps <= 10_000 and 0 < distance < math.inf and 0 <= smoothing <= 100):
         raise ValueError(
             "fps must be above 0 and at most 10,000, distance positive, "
@@ -71,32 +79,42 @@ def lift_track(
     fps: float = 30.0,
     distance: float = 5.0,
     smoothing: float = 1.0,
-    model: Lifter | None = None,
+    model: PoseLifter | None = None,
 ) -> Motion:
     """Lifts keypoints ``[T, J, 3]``, fills gaps, smooths, and recovers root motion.
 
     Args:
         distance: The person's usual distance from the camera in metres. It scales motion in depth.
         smoothing: 0 for none.
+        model: A lifter for ``h36m17``, in place of the bundled one.
     """
     check_settings(fps, distance, smoothing)
     if track.ndim != 3 or track.shape[-1] != 3:
         raise ValueError(
             f"expected keypoints of shape [frames, joints, 3], got {list(track.shape)}"
         )
-    lifter, layout = load_lifter(model), Skeleton.named(skeleton)
-    has_limbs = set(LIMB_JOINTS) <= set(layout.names)
-    keypoints = _bridge(_untangle(track, layout, fps) if smoothing and has_limbs else track, fps)
+    lifter = load_lifter(model)
+    layout = Skeleton.named(skeleton)
     if lifter.skeleton != Skeleton.named("h36m17"):
         raise ValueError("wrong skeleton: an animation needs a lifter that was trained for h36m17")
-    raw = lift(keypoints, layout, lifter).astype(np.float64)
-    lifted = np.isfinite(raw).all((1, 2))
-    if not lifted.any():
+
+    keypoints = track
+    has_limbs = set(LIMB_JOINTS) <= set(layout.names)
+    if smoothing and has_limbs:
+        keypoints = _undo_side_swaps(keypoints, layout, fps)
+    keypoints = _fill_short_gaps(keypoints, fps)
+
+    raw_joints = lift(keypoints, layout, lifter).astype(np.float64)
+    is_lifted = np.isfinite(raw_joints).all((1, 2))
+    if not is_lifted.any():
         raise ValueError(f"no frame shows {FEWEST_LIMB_JOINTS} of the person's twelve limb joints")
-    joints = smooth_motion(fill_gaps(raw), fps, smoothing)
-    root = root_track(
-        raw, layout.convert(keypoints, "h36m17", confidence=True), fps, distance, smoothing
-    )
+    joints = smooth_motion(fill_gaps(raw_joints), fps, smoothing)
+
+    h36m_keypoints = layout.convert(keypoints, "h36m17", confidence=True)
+    root = root_track(raw_joints, h36m_keypoints, fps, distance, smoothing)
     if not np.isfinite(root).all():
         raise ValueError("the person's limb joints all lie on one point")
-    return Motion(joints, to_world(joints, root, fps), lifted & (track[..., 2] > 0).any(1), fps)
+
+    is_detected = (track[..., 2] > 0).any(1)
+    world = to_world(joints, root, fps)
+    return Motion(joints=joints, world=world, found=is_lifted & is_detected, fps=fps)

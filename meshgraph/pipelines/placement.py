@@ -11,8 +11,28 @@ from meshgraph.keypoints.time_filters import blur, fill_gaps, smooth_motion
 _H36M = Skeleton.named("h36m17")
 _LIMBS = [_H36M.index(name) for name in LIMB_JOINTS]
 _ANKLES = [_H36M.index("left_ankle"), _H36M.index("right_ankle")]
+_KNEES = [_H36M.index("left_knee"), _H36M.index("right_knee")]
+_PELVIS = _H36M.index("pelvis")
+_THORAX = _H36M.index("thorax")
+
+_SCALE_BLUR_SECONDS = 0.3  # apparent size is a noisy cue for depth
+
+# A person stands if, as shares of the path from ankles to thorax, the straight line between the
+# two is this long, and rises this far.
+_STANDING_STRAIGHTNESS = 0.95
+_STANDING_RISE = 0.7
+_LEAST_STANDING_FRAMES = 0.1  # as a share of the clip
+
 _FLOOR_SECONDS = 1.5
-ANKLE_HEIGHT = 0.08
+_FLOOR_PERCENTILE = 20
+_ANKLE_HEIGHT = 0.08  # metres
+
+
+def _centre_and_variance(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``[T, 2]`` and ``[T]`` of points ``[T, J, 2]``, by weights ``[T, J, 1]`` that sum to 1."""
+    centre = (weights * points).sum(1)
+    variance = (weights * (points - centre[:, None]) ** 2).sum((1, 2))
+    return centre, variance
 
 
 def root_track(
@@ -27,44 +47,44 @@ def root_track(
         joints: ``[T, 17, 3]``, NaN where there is no pose.
         keypoints: ``[T, 17, 3]``, in the same layout.
     """
-    joints, seen = joints[:, _LIMBS], keypoints[:, _LIMBS, 2:] > 0
-    pixels, share = (
-        np.where(seen, keypoints[:, _LIMBS, :2], 0),
-        seen / np.maximum(seen.sum(1, keepdims=True), 1),
-    )
-    flat = joints[..., :2] * distance / np.maximum(distance + joints[..., 2:], distance / 4)
-    centre, centre_pixel = (share * flat).sum(1), (share * pixels).sum(1)
-    spreads = [
-        (share * (x - c[:, None]) ** 2).sum((1, 2))
-        for x, c in ((flat, centre), (pixels, centre_pixel))
-    ]
-    metres_per_pixel = np.sqrt(spreads[0] / np.where(spreads[1] > 0, spreads[1], np.nan))
-    pelvis = fill_gaps(centre_pixel - centre / metres_per_pixel[:, None])
-    # Size is a noisy cue.
-    scale = np.exp(blur(fill_gaps(np.log(metres_per_pixel)), 0.3 * fps * smoothing))
-    track = np.column_stack(
-        [
-            (pelvis - np.median(pelvis, 0)) * scale[:, None],
-            distance * (scale / np.median(scale) - 1),
-        ]
-    )
-    return smooth_motion(track[:, None], fps, smoothing)[:, 0]
+    seen = keypoints[:, _LIMBS, 2:] > 0
+    weights = seen / np.maximum(seen.sum(1, keepdims=True), 1)
+    pixels = np.where(seen, keypoints[:, _LIMBS, :2], 0)
+
+    # The limb joints as the camera sees them, in metres on the plane through the pelvis.
+    limbs = joints[:, _LIMBS]
+    depths = np.maximum(distance + limbs[..., 2:], distance / 4)
+    projected = limbs[..., :2] * distance / depths
+
+    # The scale and shift that lay them over the keypoints.
+    centre, variance = _centre_and_variance(projected, weights)
+    pixel_centre, pixel_variance = _centre_and_variance(pixels, weights)
+    metres_per_pixel = np.sqrt(variance / np.where(pixel_variance > 0, pixel_variance, np.nan))
+    pelvis_pixels = fill_gaps(pixel_centre - centre / metres_per_pixel[:, None])
+
+    log_scale = fill_gaps(np.log(metres_per_pixel))
+    scale = np.exp(blur(log_scale, _SCALE_BLUR_SECONDS * fps * smoothing))
+    pelvis_xy = (pelvis_pixels - np.median(pelvis_pixels, 0)) * scale[:, None]
+    pelvis_z = distance * (scale / np.median(scale) - 1)
+    pelvis = np.column_stack([pelvis_xy, pelvis_z])
+    return smooth_motion(pelvis[:, None], fps, smoothing)[:, 0]
 
 
 def _camera_pitch(joints: np.ndarray) -> float:
-    """How far the camera looks down, from the frames in which the person stands tall."""
-    chain = [
-        joints[:, _ANKLES].mean(1),
-        joints[:, [_H36M.index("left_knee"), _H36M.index("right_knee")]].mean(1),
-    ]
-    chain += [joints[:, _H36M.index("pelvis")], joints[:, _H36M.index("thorax")]]
-    up, length = chain[-1] - chain[0], np.linalg.norm(np.diff(chain, axis=0), axis=-1).sum(0)
-    standing = (np.linalg.norm(up, axis=1) > 0.95 * length) & (up[:, 1] > 0.7 * length)
-    return (
-        float(np.median(np.arctan2(up[standing, 2], up[standing, 1])))
-        if standing.mean() > 0.1
-        else 0.0
-    )
+    """How far the camera looks down in radians, from the frames in which the person stands."""
+    ankles = joints[:, _ANKLES].mean(1)
+    knees = joints[:, _KNEES].mean(1)
+    thorax = joints[:, _THORAX]
+    path = [ankles, knees, joints[:, _PELVIS], thorax]
+    path_length = np.linalg.norm(np.diff(path, axis=0), axis=-1).sum(0)
+
+    up = thorax - ankles
+    is_straight = np.linalg.norm(up, axis=1) > _STANDING_STRAIGHTNESS * path_length
+    is_upright = up[:, 1] > _STANDING_RISE * path_length
+    standing = is_straight & is_upright
+    if standing.mean() <= _LEAST_STANDING_FRAMES:
+        return 0.0
+    return float(np.median(np.arctan2(up[standing, 2], up[standing, 1])))
 
 
 def to_world(joints: np.ndarray, root: np.ndarray, fps: float) -> np.ndarray:
@@ -73,9 +93,15 @@ def to_world(joints: np.ndarray, root: np.ndarray, fps: float) -> np.ndarray:
     Errors in depth, zooms and pans would all show as height. So the floor is where the lowest joint
     has been during the surrounding seconds, which keeps a jump and flattens a staircase.
     """
-    upright = (joints + root[:, None]) * [1, -1, -1]
-    world = upright @ Rotation.from_euler("x", -_camera_pitch(upright)).as_matrix().T
-    window = int(_FLOOR_SECONDS * fps) | 1
-    lowest = percentile_filter(world[..., 1].min(1), 20, window, mode="nearest")
-    world[..., 1] -= blur(lowest, window / 8)[:, None] - ANKLE_HEIGHT
-    return world - [world[0, 0, 0], 0, world[0, 0, 2]]
+    y_up = (joints + root[:, None]) * [1, -1, -1]
+    levelling = Rotation.from_euler("x", -_camera_pitch(y_up)).as_matrix()
+    world = y_up @ levelling.T
+
+    window = int(_FLOOR_SECONDS * fps) | 1  # an odd number of frames
+    lowest_height = world[..., 1].min(1)
+    ankle_level = percentile_filter(lowest_height, _FLOOR_PERCENTILE, window, mode="nearest")
+    floor = blur(ankle_level, window / 8) - _ANKLE_HEIGHT
+    world[..., 1] -= floor[:, None]
+
+    start_x, _, start_z = world[0, _PELVIS]
+    return world - [start_x, 0, start_z]

@@ -17,12 +17,47 @@ from meshgraph.ops.runtime.memory import accumulator_dtype
 
 NETWORKS = {"sgat": SGATNet, "semgcn": SemGCN, "mlp": ResidualMLP}
 ENCODINGS = ("frame", "person", "robust")
-_CONTEXT = 29  # features for each node, which its own three bring to 32
+
+_KEYPOINT_CHANNELS = 3  # of the robust encoding: x, y, and whether the joint is missing
+_CONTEXT_CHANNELS = 29  # with a node's own keypoint, that makes 32
+_MAX_COORDINATE = 8  # in radii of the pose; it bounds a stray keypoint
+_ROBUST_UNITS_PER_METRE = 8  # so that the untrained network's output is spread like a body
 
 
 def _with_mirror_edges(skeleton: Skeleton) -> Data:
-    pairs = torch.stack([torch.tensor(skeleton.mirrored), torch.arange(len(skeleton))])
-    return Data(edge_index=torch.cat([skeleton.edge_index, pairs], 1), num_nodes=len(skeleton))
+    """The skeleton's graph, in which each joint is also joined to its counterpart."""
+    mirror_edges = torch.stack([torch.tensor(skeleton.mirrored), torch.arange(len(skeleton))])
+    edge_index = torch.cat([skeleton.edge_index, mirror_edges], 1)
+    return Data(edge_index=edge_index, num_nodes=len(skeleton))
+
+
+def _matching_joints(nodes: Skeleton, keypoints: Skeleton) -> Tensor:
+    """``[len(nodes), len(keypoints)]``: 1 where the two have the same name, and otherwise 0."""
+    rows = []
+    for node in nodes.names:
+        rows.append([node == keypoint for keypoint in keypoints.names])
+    return torch.tensor(rows).float()
+
+
+def _centre_and_scale(points: Tensor, seen: Tensor, limb_joints: list[int]) -> Tensor:
+    """Gives the limb joints that are seen a mean of 0 and a root-mean-square radius of 1.
+
+    Args:
+        points: ``[B, J, 2]``. Those that are not seen come out as 0.
+        seen: ``[B, J, 1]``.
+    """
+    limbs = torch.tensor(limb_joints, device=points.device)  # a list would be converted at each use
+    limb_seen = seen[:, limbs]
+    weights = limb_seen / limb_seen.sum(1, keepdim=True).clamp(min=1)
+
+    # Subtracting one of the points is exact, so far-away coordinates cost no precision.
+    first_seen = weights.argmax(1, keepdim=True)
+    points = points - points[:, limbs].take_along_dim(first_seen, 1)
+
+    centre = (points[:, limbs] * weights).sum(1, keepdim=True)
+    points = (points - centre) * seen
+    radius = (points[:, limbs].square() * weights).sum((1, 2), keepdim=True).sqrt()
+    return points / radius.clamp(min=1e-30)
 
 
 class Lifter(nn.Module):
@@ -44,8 +79,8 @@ class Lifter(nn.Module):
         **options: For the network.
     """
 
-    own: Tensor
-    identity: Tensor
+    keypoint_of_node: Tensor
+    one_hot_nodes: Tensor
 
     def __init__(
         self,
@@ -61,57 +96,74 @@ class Lifter(nn.Module):
                 f"network must be one of {list(NETWORKS)} and encoding of {ENCODINGS}, "
                 f"got {network!r} and {encoding!r}"
             )
+        if context and encoding != "robust":
+            raise ValueError(f"the encoding {encoding!r} takes no context; set it to null")
+
         self.config: dict[str, Any] = {
             "network": network,
             "skeleton": skeleton,
             "encoding": encoding,
             **options,
         }
-        self.skeleton, self.encoding = Skeleton.named(skeleton), encoding
+        self.encoding = encoding
+        self.skeleton = Skeleton.named(skeleton)
         self.inputs = Skeleton.named("coco17") if encoding == "robust" else self.skeleton
         self.limbs = [self.inputs.index(name) for name in LIMB_JOINTS]
         self.root = self.skeleton.index("pelvis")
-        graph, features, self.context = self.skeleton, 2, None
+
+        num_nodes = len(self.skeleton)
+        pose_channels = _KEYPOINT_CHANNELS * len(self.inputs)
+        self.context: PoseContext | None = None
         if context:
-            if encoding != "robust":
-                raise ValueError(f"the encoding {encoding!r} takes no context; set it to null")
             self.config["context"] = list(context)
+            channels, blocks = context
             self.context = PoseContext(
-                3 * len(self.inputs), context[0], context[1], len(self.skeleton), _CONTEXT
+                pose_channels, channels, blocks, num_nodes, out_channels=_CONTEXT_CHANNELS
             )
+
+        graph: Skeleton | Data = self.skeleton
+        in_channels = 2
         if encoding == "robust":
-            graph = self.skeleton if network == "mlp" else _with_mirror_edges(self.skeleton)
-            features = 3 + (_CONTEXT if context else 3 * len(self.inputs) + len(self.skeleton))
-            same = [[name == given for given in self.inputs.names] for name in self.skeleton.names]
-            self.register_buffer("own", torch.tensor(same).float(), persistent=False)
-            self.register_buffer("identity", torch.eye(len(self.skeleton)), persistent=False)
-        self.net = NETWORKS[network](graph, in_channels=features, **options)
+            matching = _matching_joints(self.skeleton, self.inputs)
+            self.register_buffer("keypoint_of_node", matching, persistent=False)
+            self.register_buffer("one_hot_nodes", torch.eye(num_nodes), persistent=False)
+            context_channels = _CONTEXT_CHANNELS if context else pose_channels + num_nodes
+            in_channels = _KEYPOINT_CHANNELS + context_channels
+            if network != "mlp":
+                graph = _with_mirror_edges(self.skeleton)
+        self.net = NETWORKS[network](graph, in_channels=in_channels, **options)
+
+    def _robust_features(self, points: Tensor, missing: Tensor) -> Tensor:
+        """``[B, len(skeleton), C]``: each node's own keypoint, and its view of the whole pose."""
+        keypoints = torch.cat([points, missing.to(points.dtype)], -1)
+        own = torch.einsum("nj,bjc->bnc", self.keypoint_of_node, keypoints).to(points.dtype)
+        pose = keypoints.flatten(1)
+        if self.context is not None:
+            return torch.cat([own, self.context(pose)], -1)
+
+        shared = pose.unsqueeze(1).expand(-1, len(self.skeleton), -1)
+        one_hot = self.one_hot_nodes.expand(len(pose), -1, -1)
+        # A node's own keypoint is given more weight than the whole pose.
+        return torch.cat([2 * own, shared / 2, one_hot], -1)
 
     def encode(self, keypoints: Tensor) -> Tensor:
         """The network's input. A joint whose confidence is 0, or that has a NaN, is missing."""
         dtype = next(self.parameters()).dtype
         seen = (keypoints[..., 2:] > 0) & keypoints.isfinite().all(-1, keepdim=True)
         points = keypoints[..., :2].where(seen, 0)
-        if self.encoding != "frame":
-            share = seen[:, self.limbs] / seen[:, self.limbs].sum(1, keepdim=True).clamp(min=1)
-            anchor = points[:, self.limbs].take_along_dim(share.argmax(1, keepdim=True), 1)
-            # Exact, which keeps far-away coordinates from costing precision.
-            points = points - anchor
-            points = (points - (points[:, self.limbs] * share).sum(1, keepdim=True)) * seen
-            radius = (points[:, self.limbs].square() * share).sum((1, 2), keepdim=True).sqrt()
-            points = points / radius.clamp(min=1e-30)
-        if self.encoding != "robust":
+        if self.encoding == "frame":
             return points.to(dtype)
-        joints = torch.cat([points.clamp(-8, 8).to(dtype), (~seen).to(dtype)], -1)
-        own = torch.einsum("nj,bjc->bnc", self.own, joints).to(dtype)
-        if self.context is not None:
-            return torch.cat([own, self.context(joints.flatten(1))], -1)
-        shared = joints.flatten(1).unsqueeze(1).expand(-1, len(self.skeleton), -1)
-        return torch.cat([2 * own, shared / 2, self.identity.expand(len(joints), -1, -1)], -1)
+
+        points = _centre_and_scale(points, seen, self.limbs)
+        if self.encoding == "person":
+            return points.to(dtype)
+
+        points = points.clamp(-_MAX_COORDINATE, _MAX_COORDINATE).to(dtype)
+        return self._robust_features(points, missing=~seen)
 
     def forward(self, keypoints: Tensor) -> Tensor:
-        joints = self.net(self.encode(keypoints))
-        joints = joints.to(accumulator_dtype(joints.dtype))
+        joints_3d = self.net(self.encode(keypoints))
+        joints_3d = joints_3d.to(accumulator_dtype(joints_3d.dtype))
         if self.encoding == "robust":
-            joints = joints / 8  # the untrained network's spread is then a body's
-        return joints - joints[:, self.root : self.root + 1]
+            joints_3d = joints_3d / _ROBUST_UNITS_PER_METRE
+        return joints_3d - joints_3d[:, self.root : self.root + 1]

@@ -19,24 +19,25 @@ class ResidualMLP(nn.Module):
         dropout: float = 0.5,
     ) -> None:
         super().__init__()
-        joints = len(Skeleton.named(skeleton))
+        num_joints = len(Skeleton.named(skeleton))
 
-        def unit(inputs: int) -> nn.Module:
+        def unit(in_features: int) -> nn.Module:
             return nn.Sequential(
-                nn.Linear(inputs, channels),
+                nn.Linear(in_features, channels),
                 nn.BatchNorm1d(channels),
                 nn.ReLU(),
                 nn.Dropout(dropout),
             )
 
-        self.input = unit(joints * in_channels)
+        self.input = unit(num_joints * in_channels)
         self.blocks = nn.ModuleList(
             nn.Sequential(unit(channels), unit(channels)) for _ in range(blocks)
         )
-        self.output = nn.Linear(channels, joints * 3)
+        self.output = nn.Linear(channels, num_joints * 3)
 
     def forward(self, x: Tensor) -> Tensor:
-        h = self.input(x.reshape(-1, x.shape[-2] * x.shape[-1]))
+        poses = x.reshape(-1, x.shape[-2] * x.shape[-1])
+        hidden = self.input(poses)
         for block in self.blocks:
-            h = h + block(h)
-        return self.output(h).view(*x.shape[:-1], 3)
+            hidden = hidden + block(hidden)
+        return self.output(hidden).view(*x.shape[:-1], 3)
