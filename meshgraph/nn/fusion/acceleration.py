@@ -94,9 +94,10 @@ def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     """A faster copy of ``model``. Two things in it are fused, however deep they lie:
 
     - Every ``TransformerConv``, ``GATConv`` and ``GATv2Conv``, in training and in inference.
-    - The inference of every :class:`~meshgraph.models.SGATNet` and MobileNet
-      :class:`~meshgraph.models.Backbone`: in evaluation mode, without gradients, in float32 and on
-      the CPU. At other times, and whenever a hook or an edit would be missed, their layers run.
+    - The inference of every :class:`~meshgraph.models.SGATNet`, MobileNet
+      :class:`~meshgraph.models.Backbone` and factorized stage of a
+      :class:`~meshgraph.models.PoseMachine`: in evaluation mode, without gradients, in float32 and
+      on the CPU. At other times, and whenever a hook or an edit would be missed, their layers run.
 
     Results are the same up to rounding, and state dicts load both ways. Attention dropout draws
     other random numbers. The copy has parameters of its own, so build the optimiser afterwards. A

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -34,6 +35,20 @@ def test_one_kernel_equals_the_layers(skeleton, options, shape):
     with kernel_calls() as calls:
         assert_same_inference(fused, plain.double(), torch.randn(shape))
     assert calls.call_count == 1
+
+
+def test_threads_keep_their_work_apart():
+    fused, plain = small_pair()
+    fused.requires_grad_(False)
+    batches = torch.randn(4, 200, 16, 2)
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with ThreadPoolExecutor(2) as callers:
+            found = list(callers.map(fused, batches))
+    finally:
+        torch.set_num_threads(threads_before)
+    assert_all_close(found, plain(batches.double()))
 
 
 def test_only_the_copy_uses_the_kernel():
