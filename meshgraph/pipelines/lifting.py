@@ -84,13 +84,17 @@ def _check_lifter(lifter: PoseLifter) -> None:
         raise ValueError("the model is in training mode; call model.eval() first")
 
 
+@functools.cache
+def _limb_indices(layout: Skeleton) -> Tensor:
+    return torch.tensor([layout.index(name) for name in LIMB_JOINTS], device="cpu")
+
+
 def _has_enough_joints(lifter: PoseLifter, keypoints: Tensor) -> Tensor:
     """``[B]``, for keypoints ``[B, J, 3]`` in the lifter's own layout."""
     seen = keypoints[..., 2] > 0
     if lifter.encoding != "robust":
         return seen.all(1)
-    limbs = [lifter.inputs.index(name) for name in LIMB_JOINTS]
-    return seen[:, limbs].sum(1) >= FEWEST_LIMB_JOINTS
+    return seen.index_select(1, _limb_indices(lifter.inputs)).sum(1) >= FEWEST_LIMB_JOINTS
 
 
 def _lift_chunk(lifter: PoseLifter, keypoints: Tensor, layout: Skeleton) -> Tensor:

@@ -46,17 +46,18 @@ def _centre_and_scale(points: Tensor, seen: Tensor, limb_joints: list[int]) -> T
         points: ``[B, J, 2]``. Those that are not seen come out as 0.
         seen: ``[B, J, 1]``.
     """
-    limbs = torch.tensor(limb_joints, device=points.device)  # a list would be converted at each use
-    limb_seen = seen[:, limbs]
+    limbs = torch.tensor(limb_joints, device=points.device)
+    limb_seen = seen.index_select(1, limbs)
     weights = limb_seen / limb_seen.sum(1, keepdim=True).clamp(min=1)
 
     # Subtracting one of the points is exact, so far-away coordinates cost no precision.
     first_seen = weights.argmax(1, keepdim=True)
-    points = points - points[:, limbs].take_along_dim(first_seen, 1)
+    points = points - points.index_select(1, limbs).take_along_dim(first_seen, 1)
 
-    centre = (points[:, limbs] * weights).sum(1, keepdim=True)
+    centre = (points.index_select(1, limbs) * weights).sum(1, keepdim=True)
     points = (points - centre) * seen
-    radius = (points[:, limbs].square() * weights).sum((1, 2), keepdim=True).sqrt()
+    squares = points.index_select(1, limbs).square()
+    radius = (squares * weights).sum((1, 2), keepdim=True).sqrt()
     return points / radius.clamp(min=1e-30)
 
 
