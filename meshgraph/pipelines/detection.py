@@ -10,7 +10,7 @@ from PIL import Image
 
 from meshgraph.io.images import read_image
 from meshgraph.models import PoseMachine
-from meshgraph.nn.fusion.in_place import fuse_inference_in_place
+from meshgraph.nn.fusion.acceleration import fuse_inference_in_place
 from meshgraph.pipelines.pose_machine_detector import THRESHOLD, PoseMachineDetector
 from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model

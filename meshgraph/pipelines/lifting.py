@@ -12,7 +12,7 @@ from torch import Tensor
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.models import Lifter
-from meshgraph.nn import accelerate
+from meshgraph.nn.fusion.acceleration import fuse_inference_in_place
 from meshgraph.pipelines.lifter_protocol import PoseLifter
 from meshgraph.weights import ASSETS, load_model
 from meshgraph.weights.published import load_semgcn
@@ -27,7 +27,7 @@ _POSES_PER_CHUNK = 4096
 def _read_lifter(path: Checkpoint) -> Lifter:
     if Path(path).suffix.lower() in (".tar", ".pth"):
         return load_semgcn(path)
-    return accelerate(load_model(path, kind=Lifter), verbose=False)
+    return fuse_inference_in_place(load_model(path, kind=Lifter))
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from meshgraph.geometry.cameras import Camera
 from meshgraph.geometry.crops import Crop, pixels
 from meshgraph.io.images import read_image
 from meshgraph.models import DeFormer
-from meshgraph.nn.fusion.in_place import fuse_inference_in_place
+from meshgraph.nn.fusion.acceleration import fuse_inference_in_place
 from meshgraph.pipelines.detection import DetectorSource, detect
 from meshgraph.trunks import Folder
 from meshgraph.weights import ASSETS, load_model

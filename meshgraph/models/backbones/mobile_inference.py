@@ -36,11 +36,10 @@ def _norm_class() -> type[nn.BatchNorm2d]:
 @functools.cache
 def _layer_names() -> dict[type, tuple[str, ...]]:
     """For each kind of block, the children that its ``forward`` calls, in order."""
-    from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual
-
+    separable, inverted_residual = probes.mobile_block_classes()
     return {
-        DepthwiseSeparableConv: ("conv_dw", "bn1", "aa", "se", "conv_pw", "bn2"),
-        InvertedResidual: ("conv_pw", "bn1", "conv_dw", "bn2", "aa", "se", "conv_pwl", "bn3"),
+        separable: ("conv_dw", "bn1", "aa", "se", "conv_pw", "bn2"),
+        inverted_residual: ("conv_pw", "bn1", "conv_dw", "bn2", "aa", "se", "conv_pwl", "bn3"),
     }
 
 

@@ -10,7 +10,6 @@ from meshgraph.models.lifting.sgat_block import SGATBlock
 from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
 from meshgraph.nn.fusion.bypass import may_bypass
 from meshgraph.nn.fusion.module_snapshot import ModuleSnapshot
-from meshgraph.ops.runtime import probes
 from meshgraph.ops.semantic_program import Conv, Norm, SemanticProgram, Step, suits_input
 
 # What the kernel's three buffers hold. The input arrives in the first.
@@ -63,10 +62,7 @@ def _unit_step(unit: Any, source: int, target: int, skip: int | None = None) -> 
 
 def _gate_steps(gate: Any) -> list[Step]:
     """Gates the hidden features, and adds them to the residual ones."""
-    # may_bypass refuses a message-passing layer that does not sum, and a gate has no aggregation.
-    if type(gate) is not SemanticGraphAttention or probes.has_hooks(gate):
-        raise _MustBeCalled
-    if "forward" in vars(gate) or "gate" in vars(gate):
+    if not may_bypass(gate, SemanticGraphAttention) or "gate" in vars(gate):  # a method of it
         raise _MustBeCalled
     return [
         Step(_HIDDEN, _SQUEEZED, _read_conv(gate.squeeze), slope=_read_slope(gate.activation)),

@@ -96,8 +96,9 @@ def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     - Every ``TransformerConv``, ``GATConv`` and ``GATv2Conv``, in training and in inference.
     - The inference of every :class:`~meshgraph.models.SGATNet`, MobileNet
       :class:`~meshgraph.models.Backbone` and factorized stage of a
-      :class:`~meshgraph.models.PoseMachine`: in evaluation mode, without gradients, in float32 and
-      on the CPU. At other times, and whenever a hook or an edit would be missed, their layers run.
+      :class:`~meshgraph.models.PoseMachine`: in float32 on the CPU, where no gradient is needed
+      and norms are in evaluation mode. At other times, and whenever a hook or an edit would be
+      missed, their layers run.
 
     Results are the same up to rounding, and state dicts load both ways. Attention dropout draws
     other random numbers. The copy has parameters of its own, so build the optimiser afterwards. A
@@ -123,3 +124,15 @@ def accelerate[Model: nn.Module](model: Model, verbose: bool = True) -> Model:
     if verbose:
         print(report)
     return result
+
+
+def fuse_inference_in_place[Model: nn.Module](model: Model) -> Model:
+    """Switches each part of ``model`` that has inference kernels to them, and returns ``model``.
+
+    For meshgraph's own networks this gives what :func:`accelerate` gives, and never
+    holds a large trunk in memory twice. It is for a model that nobody else holds yet.
+    """
+    for module in model.modules():
+        if isinstance(module, FusesInference):
+            module.fuse_inference()
+    return model

@@ -23,7 +23,7 @@ def may_bypass(module: nn.Module, kind: type) -> bool:
         for tensor in tensors.values():
             if tensor is not None and type(tensor) not in PLAIN_TENSOR_TYPES:
                 return False
-    if isinstance(module, MessagePassing):
+    if isinstance(module, MessagePassing) and module.aggr_module is not None:
         return not needs_messages(module)
     return True
 

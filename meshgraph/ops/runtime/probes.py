@@ -140,6 +140,13 @@ def copy_message_signatures(source: Any, target: Any) -> None:
         setattr(target, name, getattr(source, name))
 
 
+def mobile_block_classes() -> tuple[type, type]:
+    """timm's depthwise separable block, and its inverted residual block."""
+    from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual
+
+    return DepthwiseSeparableConv, InvertedResidual
+
+
 def output_stages(net: Any) -> list[int]:
     """The stages whose maps timm's ``EfficientNetFeatures`` returns. The stem is stage 0."""
     return list(net._stage_out_idx)

@@ -220,6 +220,11 @@ def test_copy_message_signatures():
     assert set(vars(layer)) == attributes
 
 
+def test_mobile_block_classes():
+    net = pytest.importorskip("timm").create_model("mobilenetv2_050")
+    assert probes.mobile_block_classes() == (type(net.blocks[0][0]), type(net.blocks[1][0]))
+
+
 def test_output_stages():
     timm = pytest.importorskip("timm")
     net = timm.create_model("mobilenetv2_050", features_only=True, out_indices=(1, 3)).eval()
