@@ -1,4 +1,4 @@
-"""File formats, one a module."""
+"""Reads and writes animations, keypoints, meshes, pictures and videos."""
 
 from meshgraph.io.bvh import Animation, read_bvh, write_bvh
 from meshgraph.io.images import read_image

@@ -10,6 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from meshgraph.io.atomic import atomic_path
+from meshgraph.io.files import naming_errors
 
 FORMAT_VERSION = 1
 
@@ -19,10 +20,8 @@ def write_checkpoint(
 ) -> None:
     """Writes atomically. ``about`` is anything that JSON holds."""
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    metadata = {
-        "format_version": str(FORMAT_VERSION),
-        **{key: json.dumps(value) for key, value in about.items()},
-    }
+    description = {key: json.dumps(value) for key, value in about.items()}
+    metadata = {"format_version": str(FORMAT_VERSION)} | description
     with atomic_path(path) as scratch:
         scratch.write_bytes(save(copies, metadata))
 
@@ -35,21 +34,26 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], di
     """
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no checkpoint file {path}")
+
     try:
-        with safe_open(path, "pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            if not metadata.get("format_version", "").isdigit():
-                raise ValueError("it is a safetensors file, but not a meshgraph checkpoint")
-            if int(metadata["format_version"]) > FORMAT_VERSION:
-                raise ValueError(
-                    f"it has format {metadata['format_version']}, and this meshgraph reads up to "
-                    f"{FORMAT_VERSION}; upgrade meshgraph"
-                )
+        with naming_errors(path), safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            _check_version(metadata.get("format_version", ""))
             about = {key: json.loads(value) for key, value in metadata.items()}
-            return {name: file.get_tensor(name).clone() for name in names}, about
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
         raise ValueError(
             f"cannot read {path}: it is truncated, or not a safetensors file ({error})"
         ) from error
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+    return tensors, about
+
+
+def _check_version(version: str) -> None:
+    if not version.isdigit():
+        raise ValueError("it is a safetensors file, but not a meshgraph checkpoint")
+    if int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format {version}, and this meshgraph reads up to {FORMAT_VERSION}; "
+            "upgrade meshgraph"
+        )

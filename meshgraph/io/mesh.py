@@ -11,31 +11,29 @@ from torch_geometric.data import Data
 
 from meshgraph.geometry.triangles import check_mesh
 from meshgraph.graphs import mesh_graph
-from meshgraph.io import glb, obj, ply
 from meshgraph.io.atomic import atomic_path
 from meshgraph.io.files import reading
+from meshgraph.io.mesh_formats import glb, obj, ply
 
 _FORMATS = {".obj": obj, ".ply": ply, ".glb": glb}
 
 
-def _format(path: Path) -> ModuleType:
-    if path.suffix.lower() not in _FORMATS:
+def _format_of(path: Path) -> ModuleType:
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS:
         raise ValueError(f"{path}: a mesh file's name must end in .obj, .ply or .glb")
-    return _FORMATS[path.suffix.lower()]
-
-
-def _triangulate(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Cuts each polygon into a fan around its first corner."""
-    counts = np.maximum(sizes - 2, 0)
-    first = np.repeat(sizes.cumsum() - sizes, counts)
-    second = first + 1 + np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-    return corners[np.stack([first, second, second + 1], axis=1)]
+    return _FORMATS[suffix]
 
 
 def _weld(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
-    _, first, group = np.unique(vertices.numpy(), axis=0, return_index=True, return_inverse=True)
-    renumber = torch.from_numpy(first.argsort().argsort()[group.ravel()])
-    return vertices[np.sort(first)], renumber[faces]
+    """Keeps the first vertex at each position, in their old order, and renumbers the faces."""
+    _, first_of_group, group_of_vertex = np.unique(
+        vertices.numpy(), axis=0, return_index=True, return_inverse=True
+    )
+    kept = np.sort(first_of_group)
+    new_number_of_group = first_of_group.argsort().argsort()  # its place in kept
+    new_number = torch.from_numpy(new_number_of_group[group_of_vertex.ravel()])
+    return vertices[kept], new_number[faces]
 
 
 def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:
@@ -54,17 +52,23 @@ def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:
         ValueError: With the file's name and what is wrong with it.
     """
     path = Path(path)
-    reader = _format(path)
+    mesh_format = _format_of(path)
     with reading(path):
-        points, corners, sizes = reader.parse(path.read_bytes())
-        vertices = torch.from_numpy(points.astype(np.float64)).float()
-        faces = torch.from_numpy(_triangulate(corners, sizes))
+        polygons = mesh_format.parse(path.read_bytes())
+        vertices = torch.from_numpy(polygons.vertices.astype(np.float64)).float()
+        faces = torch.from_numpy(polygons.triangles())
         if not len(faces):
             raise ValueError(f"it has {len(vertices):,} vertices but no faces")
-        if not (finite := vertices.isfinite().all(1)).all():
-            raise ValueError(f"vertex {int(finite.byte().argmin())} (counted from 0) is not finite")
+
+        is_finite = vertices.isfinite().all(dim=1)
+        if not is_finite.all():
+            first_bad = int(is_finite.byte().argmin())
+            raise ValueError(f"vertex {first_bad} (counted from 0) is not finite")
         check_mesh(vertices, faces)
-    return mesh_graph(*(_weld(vertices, faces) if weld else (vertices, faces)))
+
+    if weld:
+        vertices, faces = _weld(vertices, faces)
+    return mesh_graph(vertices, faces)
 
 
 def write_mesh(
@@ -76,16 +80,20 @@ def write_mesh(
         vertices: ``[N, 3]``, or a ``Data`` with ``pos`` and ``face``.
         faces: ``[F, 3]``.
     """
-    writer = _format(Path(path))
+    mesh_format = _format_of(Path(path))
     if isinstance(vertices, Data) and vertices.face is not None:
-        vertices, faces = vertices.pos, vertices.face.T
+        faces = vertices.face.T
+        vertices = vertices.pos
     if faces is None:
         raise ValueError("write_mesh needs vertices and faces, or a Data with pos and face")
-    vertices, faces = torch.as_tensor(vertices), torch.as_tensor(faces)
+
+    vertices = torch.as_tensor(vertices)
+    faces = torch.as_tensor(faces)
     check_mesh(vertices, faces)
     vertices = vertices.detach().cpu().float()
     if vertices.dim() != 2 or not len(faces) or not vertices.isfinite().all():
         raise ValueError("write_mesh needs one mesh [N, 3], with faces and finite coordinates")
-    content = writer.serialize(vertices.numpy(), faces.cpu().numpy())
+
+    content = mesh_format.serialize(vertices.numpy(), faces.cpu().numpy())
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)

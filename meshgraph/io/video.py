@@ -7,14 +7,18 @@ import warnings
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from meshgraph.extras import naming_extras
 from meshgraph.io.atomic import atomic_path
-from meshgraph.io.detections import MAX_FRAMES
+from meshgraph.io.files import MAX_FRAMES, naming_errors
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+    from av.video.stream import VideoStream
 
 SUFFIXES = (
     ".mp4",
@@ -35,8 +39,11 @@ SUFFIXES = (
 MAX_PIXELS = 8192 * 8192
 """In a frame: twice those of 8K."""
 
-# Without a list, a playlist that is named like a video would be followed to other files and hosts.
-_OPTIONS = {
+_FALLBACK_FPS = 30
+_LARGEST_RATE_DENOMINATOR = 1001  # as in NTSC's 30000/1001 frames a second
+
+# Without these lists, a playlist named like a video would be followed to other files and hosts.
+_FFMPEG_OPTIONS = {
     "format_whitelist": "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg",
     "protocol_whitelist": "file",
     "max_pixels": str(MAX_PIXELS),
@@ -54,39 +61,42 @@ class Video:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        with self._opened() as (container, stream):
-            width, height = stream.codec_context.width, stream.codec_context.height
-            if width * height > MAX_PIXELS or stream.frames > MAX_FRAMES:
+        with self._open() as (container, stream):
+            num_pixels = stream.codec_context.width * stream.codec_context.height
+            if num_pixels > MAX_PIXELS or stream.frames > MAX_FRAMES:
                 raise ValueError(
                     f"it is over the limit of {MAX_FRAMES:,} frames of {MAX_PIXELS:,} pixels"
                 )
-            if (first := next(container.decode(stream), None)) is None:
+            first = next(container.decode(stream), None)
+            if first is None:
                 raise ValueError("it has no frames")
-            self.fps = float(stream.average_rate or stream.guessed_rate or 30)
-            self.length, self._turns = stream.frames or None, round(first.rotation / 90) % 4
-            self._stored = (
-                max(round(first.width * (stream.sample_aspect_ratio or 1)), 1),
-                first.height,
-            )
-        self.size = self._stored[:: -1 if self._turns % 2 else 1]
+
+            self.fps = float(stream.average_rate or stream.guessed_rate or _FALLBACK_FPS)
+            self.length = stream.frames or None
+            pixel_aspect = stream.sample_aspect_ratio or 1
+            width = max(round(first.width * pixel_aspect), 1)
+            height = first.height
+            self._quarter_turns = round(first.rotation / 90) % 4
+
+        self._unturned_size = (width, height)
+        self.size = (height, width) if self._quarter_turns % 2 else (width, height)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
+    def _open(self) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+        """The file and its first video stream. Errors in the block get the file's name."""
         with naming_extras():
             import av
 
-        self.path.stat()
-        try:
-            with av.open(str(self.path.resolve()), options=_OPTIONS) as container:
-                if not container.streams.video or container.streams.video[0].codec_context is None:
-                    raise ValueError("it has no video that can be decoded")
-                yield container, container.streams.video[0]
-        except av.FFmpegError as error:
-            raise ValueError(
-                f"cannot read {self.path}: it is not a video, or is damaged ({error.strerror})"
-            ) from error
-        except ValueError as error:
-            raise ValueError(f"cannot read {self.path}: {error}") from error
+        self.path.stat()  # a missing file raises FileNotFoundError here, not FFmpeg's error below
+        with naming_errors(self.path):
+            try:
+                with av.open(str(self.path.resolve()), options=_FFMPEG_OPTIONS) as container:
+                    streams = container.streams.video
+                    if not streams or streams[0].codec_context is None:
+                        raise ValueError("it has no video that can be decoded")
+                    yield container, streams[0]
+            except av.FFmpegError as error:
+                raise ValueError(f"it is not a video, or is damaged ({error.strerror})") from error
 
     def frames(self, longest: int | None = None) -> Iterator[Image.Image]:
         """Each frame in RGB. Where the file is damaged, it ends with a warning.
@@ -96,16 +106,20 @@ class Video:
         """
         import av
 
-        shrink = min((longest or max(self.size)) / max(self.size), 1)
-        width, height = (max(round(side * shrink), 1) for side in self._stored)
-        scaler, count = av.video.reformatter.VideoReformatter(), 0
-        with self._opened() as (container, stream):
+        long_side = max(self.size)
+        scale = min(longest / long_side, 1) if longest else 1
+        width, height = (max(round(side * scale), 1) for side in self._unturned_size)
+        scaler = av.video.reformatter.VideoReformatter()
+
+        count = 0
+        with self._open() as (container, stream):
             try:
                 for count, frame in enumerate(container.decode(stream), 1):
                     if count > MAX_FRAMES:
                         raise ValueError(f"it is over the limit of {MAX_FRAMES:,} frames")
                     rgb = scaler.reformat(frame, width, height, "rgb24", interpolation="AREA")
-                    yield Image.fromarray(rgb.to_ndarray()).rotate(90 * self._turns, expand=True)
+                    picture = Image.fromarray(rgb.to_ndarray())
+                    yield picture.rotate(90 * self._quarter_turns, expand=True)
             except av.FFmpegError:
                 warnings.warn(f"{self.path} is damaged after frame {count:,}", stacklevel=2)
 
@@ -115,14 +129,17 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[Image.Image], fps
     with naming_extras():
         import av
 
-    first = next(frames := iter(frames))
+    pictures = iter(frames)
+    first = next(pictures)
     with atomic_path(path) as scratch, av.open(str(scratch), "w") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast"}
-        )
+        rate = Fraction(fps).limit_denominator(_LARGEST_RATE_DENOMINATOR)
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast"})
         codec = stream.codec_context
-        codec.width, codec.height = (side + side % 2 for side in first.size)
-        codec.pix_fmt = "yuv420p"
-        for picture in itertools.chain([first], frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
-        container.mux(stream.encode())
+        codec.pix_fmt = "yuv420p"  # it halves the colours' resolution, so the sides must be even
+        codec.width = first.width + first.width % 2
+        codec.height = first.height + first.height % 2
+
+        for picture in itertools.chain([first], pictures):
+            frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())  # what the encoder has held back

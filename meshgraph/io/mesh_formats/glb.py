@@ -1,70 +1,103 @@
-"""Binary glTF, through trimesh."""
+"""Binary glTF, through trimesh, which is slow to import and so is imported when it is needed."""
 
 import io
 import json
 import struct
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-_TRIANGLE_FAN = 6
+from meshgraph.io.mesh_formats.polygons import Polygons
+
+if TYPE_CHECKING:
+    import trimesh
+
+# "glTF", the version (skipped), the file's size, and the size and type (skipped) of the JSON chunk.
+_HEADER = struct.Struct("<4s4xII4x")
+_COMPRESSIONS = ("draco", "meshopt", "quantization")  # parts of the extensions' names
+_TRIANGLE_FAN_MODE = 6
 
 
-def _check(content: bytes) -> None:
-    """Refuses what trimesh would turn into zeros, or leave out, with no more than a log line."""
-    if len(content) < 20 or not content.startswith(b"glTF"):
-        raise ValueError("it does not start with 'glTF'")
-    declared, json_size = struct.unpack_from("<II", content, 8)
-    if declared > len(content):
-        raise ValueError(f"it is cut short: {len(content):,} of {declared:,} bytes")
-    tree = json.loads(content[20 : 20 + json_size])
-    for name in tree.get("extensionsRequired", []):
-        if "draco" in name or "meshopt" in name or "quantization" in name:
-            raise ValueError(f"it is compressed with {name}; export it without compression")
-    for mesh in tree.get("meshes", []):
-        for part in mesh["primitives"]:
-            positions = tree["accessors"][part["attributes"]["POSITION"]]
-            if "sparse" in positions or "bufferView" not in positions:
-                raise ValueError("its positions are in a sparse accessor, which is not supported")
-            if part.get("mode") == _TRIANGLE_FAN:
-                raise ValueError("it has triangle fans; export it with plain triangles")
-
-
-def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All of the scene's meshes in world space: vertices, corners, and corner counts."""
+def parse(content: bytes) -> Polygons:
+    """All of the scene's meshes, in world space."""
     import trimesh
 
     try:
-        _check(content)
+        _check_supported(_read_json_chunk(content))
         scene = trimesh.load_scene(io.BytesIO(content), "glb", process=False, skip_materials=True)
     except ValueError:
         raise
     except Exception as error:  # trimesh has no error type of its own
         raise ValueError(f"it is damaged ({error!r})") from error
-    names = {name: place for place, name in enumerate(scene.geometry)}
-    placed = sorted(
-        (scene.graph[node] for node in scene.graph.nodes_geometry), key=lambda x: names[x[1]]
-    )
-    vertices, corners = [np.zeros((0, 3))], [np.zeros(0, np.int64)]
-    start = 0
-    for transform, name in placed:
-        part = scene.geometry[name]
-        if not isinstance(part, trimesh.Trimesh):
-            continue
-        if part.faces.size and part.faces.max() >= len(part.vertices):
-            raise ValueError(f"a face names vertex {part.faces.max()} of {len(part.vertices)}")
-        points = trimesh.transform_points(part.vertices, transform)
-        if not np.array_equal(points, vertices[-1]):  # each material repeats a shared vertex buffer
-            start += len(vertices[-1])
-            vertices.append(points)
-        mirrored = np.linalg.det(transform) < 0
-        corners.append((part.faces[:, ::-1] if mirrored else part.faces).ravel() + start)
-    joined = np.concatenate(corners)
-    return np.concatenate(vertices), joined, np.full(len(joined) // 3, 3)
+    return _join_meshes(scene)
 
 
 def serialize(vertices: np.ndarray, faces: np.ndarray) -> bytes:
     import trimesh
 
-    return trimesh.exchange.gltf.export_glb(
-        trimesh.Scene(trimesh.Trimesh(vertices, faces, process=False))
-    )
+    mesh = trimesh.Trimesh(vertices, faces, process=False)
+    return trimesh.exchange.gltf.export_glb(trimesh.Scene(mesh))
+
+
+def _read_json_chunk(content: bytes) -> dict[str, Any]:
+    if len(content) < _HEADER.size or not content.startswith(b"glTF"):
+        raise ValueError("it does not start with 'glTF'")
+    _, file_size, json_size = _HEADER.unpack_from(content)
+    if file_size > len(content):
+        raise ValueError(f"it is cut short: {len(content):,} of {file_size:,} bytes")
+    return json.loads(content[_HEADER.size : _HEADER.size + json_size])
+
+
+def _check_supported(gltf: dict[str, Any]) -> None:
+    """Refuses what trimesh would turn into zeros, or leave out, with no more than a log line."""
+    for extension in gltf.get("extensionsRequired", []):
+        if any(compression in extension for compression in _COMPRESSIONS):
+            raise ValueError(f"it is compressed with {extension}; export it without compression")
+
+    for mesh in gltf.get("meshes", []):
+        for primitive in mesh["primitives"]:
+            positions = gltf["accessors"][primitive["attributes"]["POSITION"]]
+            if "sparse" in positions or "bufferView" not in positions:
+                raise ValueError("its positions are in a sparse accessor, which is not supported")
+            if primitive.get("mode") == _TRIANGLE_FAN_MODE:
+                raise ValueError("it has triangle fans; export it with plain triangles")
+
+
+def _instances(scene: "trimesh.Scene") -> list[tuple[np.ndarray, Any]]:
+    """The transform ``[4, 4]`` and the geometry of each node, in the file's order of geometries."""
+    transforms: dict[str, list[np.ndarray]] = {name: [] for name in scene.geometry}
+    for node in scene.graph.nodes_geometry:
+        transform, name = scene.graph[node]
+        transforms[name].append(transform)
+
+    instances = []
+    for name, geometry in scene.geometry.items():
+        instances += [(transform, geometry) for transform in transforms[name]]
+    return instances
+
+
+def _join_meshes(scene: "trimesh.Scene") -> Polygons:
+    import trimesh
+
+    vertex_blocks = [np.zeros((0, 3))]
+    corner_blocks = [np.zeros(0, np.int64)]
+    first_vertex = 0  # the number that the latest block's first vertex gets
+    for transform, mesh in _instances(scene):
+        if not isinstance(mesh, trimesh.Trimesh):  # points or lines
+            continue
+        if mesh.faces.size and mesh.faces.max() >= len(mesh.vertices):
+            raise ValueError(f"a face names vertex {mesh.faces.max()} of {len(mesh.vertices)}")
+
+        # trimesh makes a mesh for each material, and each repeats the vertices that they share.
+        vertices = trimesh.transform_points(mesh.vertices, transform)
+        if not np.array_equal(vertices, vertex_blocks[-1]):
+            first_vertex += len(vertex_blocks[-1])
+            vertex_blocks.append(vertices)
+
+        is_mirrored = np.linalg.det(transform) < 0
+        faces = mesh.faces[:, ::-1] if is_mirrored else mesh.faces
+        corner_blocks.append(faces.ravel() + first_vertex)
+
+    corners = np.concatenate(corner_blocks)
+    sizes = np.full(len(corners) // 3, 3)
+    return Polygons(np.concatenate(vertex_blocks), corners, sizes)

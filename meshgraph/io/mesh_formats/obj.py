@@ -5,42 +5,64 @@ from array import array
 
 import numpy as np
 
+from meshgraph.io.mesh_formats.polygons import Polygons
 
-def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Vertices ``[N, 3]``, all polygons' corners in a row, and each polygon's corner count."""
-    coordinates, corners, sizes = array("d"), array("q"), array("q")
+_VERTEX_KEYWORDS = ("v", "V")
+_KEYWORDS = (*_VERTEX_KEYWORDS, "f", "F")
+
+
+def parse(content: bytes) -> Polygons:
+    # Packed doubles and 64-bit integers, which take far less memory than lists.
+    coordinates = array("d")
+    corners = array("q")
+    sizes = array("q")
+
     words: list[str] = []
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace")
     for number, line in enumerate(lines, 1):
         text = line.partition("#")[0].rstrip()
         words += text.removesuffix("\\").split()
-        if not words or (text.endswith("\\") and words[0] in "vVfF"):
+        if not words or words[0] not in _KEYWORDS:
+            words = []
+            continue
+        if text.endswith("\\"):  # the statement goes on in the next line
             continue
         keyword, *values = words
         words = []
-        if keyword not in ("v", "V", "f", "F"):
-            continue
+
         try:
             if len(values) < 3:
                 raise ValueError("it needs at least three values")
-            if keyword in "vV":
+            if keyword in _VERTEX_KEYWORDS:
                 coordinates.extend(map(float, values[:3]))
-                continue
-            polygon = [int(value.partition("/")[0]) for value in values]
-            if min(polygon) < 1:  # negative numbers count back from the latest vertex
-                polygon = [i + len(coordinates) // 3 + 1 if i < 0 else i for i in polygon]
-                if min(polygon) < 1:
-                    raise ValueError("it names no vertex; OBJ counts them from 1")
-            corners.extend(polygon)
-            sizes.append(len(polygon))
+            else:
+                corners.extend(_parse_polygon(values, vertices_so_far=len(coordinates) // 3))
+                sizes.append(len(values))
         except (ValueError, OverflowError) as error:
             raise ValueError(f"line {number}, {text[:60]!r}: {error}") from None
+
     if not coordinates:
         raise ValueError("it has no 'v x y z' lines; an OBJ file is plain ASCII or UTF-8 text")
-    return np.array(coordinates).reshape(-1, 3), np.array(corners) - 1, np.array(sizes)
+    return Polygons(np.array(coordinates).reshape(-1, 3), np.array(corners) - 1, np.array(sizes))
+
+
+def _parse_polygon(values: list[str], vertices_so_far: int) -> list[int]:
+    """Vertex numbers from 1, out of corners such as ``7`` or ``7/2/5`` (vertex/texture/normal)."""
+    polygon = [int(value.partition("/")[0]) for value in values]
+    if min(polygon) >= 1:
+        return polygon
+
+    # Negative numbers count back from the latest vertex.
+    polygon = [vertices_so_far + 1 + i if i < 0 else i for i in polygon]
+    if min(polygon) < 1:
+        raise ValueError("it names no vertex; OBJ counts them from 1")
+    return polygon
 
 
 def serialize(vertices: np.ndarray, faces: np.ndarray) -> bytes:
-    """Nine digits give every float32 back exactly."""
-    points = "v %.9g %.9g %.9g\n" * len(vertices) % tuple(vertices.ravel().tolist())
-    return (points + "f %d %d %d\n" * len(faces) % tuple((faces + 1).ravel().tolist())).encode()
+    # Nine digits give every float32 back exactly. One template for all lines is the fastest way.
+    vertex_template = "v %.9g %.9g %.9g\n" * len(vertices)
+    face_template = "f %d %d %d\n" * len(faces)
+    vertex_lines = vertex_template % tuple(vertices.ravel().tolist())
+    face_lines = face_template % tuple((faces + 1).ravel().tolist())
+    return (vertex_lines + face_lines).encode()

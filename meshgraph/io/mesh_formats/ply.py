@@ -4,138 +4,154 @@ trimesh's reader assumes that all polygons have the corner count of the first, w
 Blender writes, so it only serves for writing.
 """
 
-import re
+import itertools
 from array import array
 from typing import NamedTuple
 
 import numpy as np
 
-_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_TYPES |= {"float": "f4", "double": "f8"}
-_TYPES |= {np.dtype(code).name: code for code in (*_TYPES.values(), "i8", "u8")}
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+from meshgraph.io.mesh_formats.ply_header import Element, parse_header
+from meshgraph.io.mesh_formats.polygons import Polygons, ragged_arange
 
 
-class _Property(NamedTuple):
-    name: str
-    value: np.dtype
-    length: np.dtype | None  # of a list
+class _Column(NamedTuple):
+    """One property of all rows of an element."""
+
+    values: np.ndarray
+    """Those of all rows, one row after another."""
+    counts: np.ndarray
+    """``[rows]``: how many of them each row has."""
 
 
-class _Element(NamedTuple):
-    name: str
-    rows: int
-    properties: list[_Property]
+class _Layout(NamedTuple):
+    """Where an element's values lie in the body."""
+
+    offsets: np.ndarray
+    """``[rows, properties]``: the byte at which each property's values start."""
+    counts: np.ndarray
+    """``[rows, properties]``: how many values there are."""
+    end: int
+    """The first byte after the last row."""
 
 
-def _parse_header(header: str) -> tuple[bool, list[_Element]]:
-    """Whether the body is text, and its elements. Text is read as if it were a run of doubles."""
-    form, elements = "", []
+def parse(content: bytes) -> Polygons:
+    header = parse_header(content)
+    body = content[header.size :]
+    if header.is_text:
+        body = _text_to_doubles(body)
+    columns = _read_columns(body, header.elements)
 
-    def dtype(name: str) -> np.dtype:
-        declared = _BYTE_ORDERS[form] + _TYPES[name]
-        return np.dtype("f8" if form == "ascii" else declared)
-
-    for number, line in enumerate(header.lower().splitlines(), 1):
-        try:
-            match line.split():
-                case ["format", form, *_]:
-                    dtype("int")
-                case ["element", name, rows]:
-                    elements.append(_Element(name, int(np.uint32(rows)), []))
-                case ["property", "list", length, value, name]:
-                    elements[-1].properties.append(_Property(name, dtype(value), dtype(length)))
-                case ["property", value, name]:
-                    elements[-1].properties.append(_Property(name, dtype(value), None))
-                case ["format" | "element" | "property", *_]:
-                    raise ValueError
-        except (ValueError, LookupError, OverflowError):
-            raise ValueError(f"header line {number}, {line[:60]!r}, is not valid PLY") from None
-    return form == "ascii", elements
-
-
-def _list_length(body: bytes, offset: int, length: np.dtype) -> int:
-    count = np.frombuffer(body, length, 1, offset).item()
-    if not 0 <= count <= len(body) or count % 1:
-        raise ValueError
-    return int(count)
-
-
-def _walk(body: bytes, offset: int, element: _Element, rows: int) -> tuple[np.ndarray, int]:
-    """The offset and value count of each property in each row ``[rows, P, 2]``, and the end."""
-    spans = array("q")
-    for _ in range(rows):
-        for _, value, length in element.properties:
-            count = 1 if length is None else _list_length(body, offset, length)
-            offset += 0 if length is None else length.itemsize
-            spans.extend((offset, count))
-            offset += count * value.itemsize
-    return np.array(spans).reshape(rows, -1, 2), offset
-
-
-def _gather(body: bytes, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return np.ndarray(len(body) - dtype.itemsize + 1, dtype, body, strides=(1,))[offsets]
-
-
-def _locate(body: bytes, offset: int, element: _Element) -> tuple[np.ndarray, int]:
-    """Like :func:`_walk` over all rows, and fast when every row is laid out like the first."""
-    spans, end = _walk(body, offset, element, 1)
-    step = end - offset
-    if offset + step * element.rows <= len(body):
-        spans = spans + np.arange(element.rows)[:, None, None] * np.array([step, 0])
-        if all(
-            (_gather(body, spans[:, i, 0] - length.itemsize, length) == spans[0, i, 1]).all()
-            for i, (_, _, length) in enumerate(element.properties)
-            if length is not None
-        ):
-            return spans, offset + step * element.rows
-    if all(length is None for _, _, length in element.properties):
-        raise ValueError
-    spans, end = _walk(body, offset, element, element.rows)
-    if end > len(body):
-        raise ValueError
-    return spans, end
-
-
-def parse(content: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Vertices ``[N, 3]``, all polygons' corners in a row, and each polygon's corner count."""
-    end = re.search(rb"(?i)[\r\n][ \t]*end_header[ \t]*(\r\n|\r|\n)", content)
-    header = content[: end.start() if end else 0].decode("utf-8-sig", errors="replace")
-    if not end or header.lower().split()[:1] != ["ply"]:
-        raise ValueError("it has no header from 'ply' to 'end_header' in plain ASCII")
-    is_text, elements = _parse_header(header)
-    body = content[end.end() :]
-    if is_text:
-        words = (word for line in body.splitlines() for word in line.split())
-        body = array("d", map(float, words)).tobytes()
-    offset, values, sizes = 0, {}, {}
-    for element in (element for element in elements if element.rows and element.properties):
-        try:
-            spans, offset = _locate(body, offset, element)
-        except ValueError:
-            raise ValueError(
-                f"it is cut short or damaged within the {element.rows} {element.name} rows "
-                "that its header declares"
-            ) from None
-        for (name, value, _), (starts, counts) in zip(
-            element.properties, spans.transpose(1, 2, 0), strict=True
-        ):
-            within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-            offsets = np.repeat(starts, counts) + within * value.itemsize
-            key = f"{element.name}.{name.replace('vertex_indices', 'vertex_index')}"
-            values[key], sizes[key] = _gather(body, offsets, value), counts
-    if body[offset:].strip():
-        raise ValueError("it holds more data than its header declares")
-    if not {"vertex.x", "vertex.y", "vertex.z"} <= values.keys():
+    coordinate_keys = ("vertex.x", "vertex.y", "vertex.z")
+    if any(key not in columns for key in coordinate_keys):
         raise ValueError("it has no vertices with x, y and z")
-    corners = values.get("face.vertex_index", np.zeros(0))
+
+    no_faces = _Column(values=np.zeros(0), counts=np.zeros(0, int))
+    corners, sizes = columns.get("face.vertex_index", no_faces)
     if not (np.abs(corners) < 2**32).all() or (corners % 1).any():
         raise ValueError("a face's vertex number is not a whole number")
-    vertices = np.stack([values[f"vertex.{axis}"] for axis in "xyz"], axis=1)
-    return vertices, corners.astype(np.int64), sizes.get("face.vertex_index", np.zeros(0, int))
+
+    vertices = np.stack([columns[key].values for key in coordinate_keys], axis=1)
+    return Polygons(vertices, corners.astype(np.int64), sizes)
 
 
 def serialize(vertices: np.ndarray, faces: np.ndarray) -> bytes:
     import trimesh
 
     return trimesh.exchange.ply.export_ply(trimesh.Trimesh(vertices, faces, process=False))
+
+
+def _text_to_doubles(body: bytes) -> bytes:
+    """Packs the numbers as float64, so that one reader serves for text and binary files."""
+    words = itertools.chain.from_iterable(line.split() for line in body.splitlines())
+    return array("d", map(float, words)).tobytes()
+
+
+def _read_columns(body: bytes, elements: list[Element]) -> dict[str, _Column]:
+    """Every property of every element, under keys such as ``"vertex.x"``."""
+    columns = {}
+    start = 0
+    for element in elements:
+        if not element.num_rows or not element.properties:
+            continue
+        try:
+            layout = _find_layout(body, start, element)
+        except ValueError:
+            raise ValueError(
+                f"it is cut short or damaged within the {element.num_rows} {element.name} rows "
+                "that its header declares"
+            ) from None
+
+        for place, (name, value_type, _) in enumerate(element.properties):
+            counts = layout.counts[:, place]
+            offsets = np.repeat(layout.offsets[:, place], counts)
+            offsets += ragged_arange(counts) * value_type.itemsize
+            usual_name = name.replace("vertex_indices", "vertex_index")
+            values = _gather(body, offsets, value_type)
+            columns[f"{element.name}.{usual_name}"] = _Column(values, counts)
+        start = layout.end
+
+    if body[start:].strip():
+        raise ValueError("it holds more data than its header declares")
+    return columns
+
+
+def _find_layout(body: bytes, start: int, element: Element) -> _Layout:
+    """Raises ``ValueError`` if the body does not hold all of the element's rows."""
+    layout = _uniform_layout(body, start, element)
+    has_lists = any(column.length_type is not None for column in element.properties)
+    if layout is None and has_lists:
+        layout = _walk_rows(body, start, element, element.num_rows)
+    if layout is None or layout.end > len(body):
+        raise ValueError("the rows run past the end")
+    return layout
+
+
+def _uniform_layout(body: bytes, start: int, element: Element) -> _Layout | None:
+    """The layout if every row is like the first, which is much faster to check than to walk."""
+    first_row = _walk_rows(body, start, element, num_rows=1)
+    row_size = first_row.end - start
+    end = start + row_size * element.num_rows
+    if end > len(body):
+        return None
+
+    offsets = first_row.offsets + row_size * np.arange(element.num_rows)[:, None]
+    counts = np.broadcast_to(first_row.counts, offsets.shape)
+    for place, (_, _, length_type) in enumerate(element.properties):
+        if length_type is not None:
+            lengths = _gather(body, offsets[:, place] - length_type.itemsize, length_type)
+            if (lengths != counts[:, place]).any():
+                return None
+    return _Layout(offsets, counts, end)
+
+
+def _walk_rows(body: bytes, start: int, element: Element, num_rows: int) -> _Layout:
+    """The layout of the first ``num_rows`` rows, found by reading the length of each list."""
+    offsets = array("q")
+    counts = array("q")
+    position = start
+    for _ in range(num_rows):
+        for _, value_type, length_type in element.properties:
+            count = 1
+            if length_type is not None:
+                count = _list_length(body, position, length_type)
+                position += length_type.itemsize
+            offsets.append(position)
+            counts.append(count)
+            position += count * value_type.itemsize
+
+    shape = (num_rows, len(element.properties))
+    return _Layout(np.reshape(offsets, shape), np.reshape(counts, shape), end=position)
+
+
+def _list_length(body: bytes, offset: int, length_type: np.dtype) -> int:
+    length = np.frombuffer(body, length_type, count=1, offset=offset).item()
+    if not 0 <= length <= len(body) or length % 1:
+        raise ValueError(f"{length} is not the length of a list")
+    return int(length)
+
+
+def _gather(body: bytes, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The values that start at these bytes, which need not be aligned."""
+    num_starts = len(body) - dtype.itemsize + 1
+    value_at_each_byte = np.ndarray(num_starts, dtype, buffer=body, strides=(1,))
+    return value_at_each_byte[offsets]
