@@ -3,9 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 
-_EXTRAS = {
-    **dict.fromkeys(("hydra", "lightning", "omegaconf", "h5py", "pycocotools"), "train"),
-    **dict.fromkeys(("av", "timm", "huggingface_hub"), "vision"),
+_EXTRA_OF_PACKAGE = {
+    "h5py": "train",
+    "hydra": "train",
+    "lightning": "train",
+    "omegaconf": "train",
+    "pycocotools": "train",
+    "av": "vision",
+    "huggingface_hub": "vision",
+    "timm": "vision",
 }
 
 
@@ -15,13 +21,13 @@ class MissingExtra(ModuleNotFoundError):
 
 @contextlib.contextmanager
 def naming_extras() -> Iterator[None]:
-    """Around imports of optional packages."""
+    """Turns a failed import of an optional package in the block into ``MissingExtra``."""
     try:
         yield
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _EXTRAS:
+        package = str(error.name).partition(".")[0]
+        if package not in _EXTRA_OF_PACKAGE:
             raise
-        install = f'pip install ".[{_EXTRAS[package]}]"'
-        raise MissingExtra(
-            f"this needs {package}; in meshgraph's folder, run {install}", name=package
-        ) from None
+        install = f'pip install ".[{_EXTRA_OF_PACKAGE[package]}]"'
+        message = f"this needs {package}; in meshgraph's folder, run {install}"
+        raise MissingExtra(message, name=package) from None

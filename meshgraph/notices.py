@@ -58,8 +58,13 @@ def hide_notices() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for name in _LOG_MESSAGES:
         logging.getLogger(name).addFilter(_is_shown)
+    _hide_import_warning_in_children()
 
+
+def _hide_import_warning_in_children() -> None:
+    """New processes inherit the environment, but not the filters."""
     option = f"ignore:{_JIT_SCRIPT}:FutureWarning"
-    given = os.environ.get("PYTHONWARNINGS", "")
-    if option not in given:
-        os.environ["PYTHONWARNINGS"] = f"{option},{given}".removesuffix(",")
+    users_options = os.environ.get("PYTHONWARNINGS", "")
+    if option not in users_options:
+        # The last option that matches a warning decides, so the user's go last.
+        os.environ["PYTHONWARNINGS"] = f"{option},{users_options}".removesuffix(",")
