@@ -4,101 +4,89 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
-from meshgraph.cli.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
+from meshgraph.cli.frames import frames_to_detect
+from meshgraph.cli.media_files import RENDERED, is_video, list_media, process_media
 from meshgraph.io import images
-from meshgraph.io.openpose import write_openpose
+from meshgraph.io.keypoint_formats.openpose import write_openpose
 from meshgraph.io.video import Video, write_video
-from meshgraph.keypoints.tracking import track_people
 from meshgraph.pipelines.detection import Detect, detector
+from meshgraph.pipelines.video_tracking import rescale_keypoints
 from meshgraph.viz.figures import draw_people
 
-_MEMORY = 2.0  # seconds for which a person who is out of sight is waited for
+_FILE_SUFFIXES = (".json", ".mp4", *images.SUFFIXES)  # any other output is taken for a folder
 
 
-def _detect_frames(clip: Video, find: Detect) -> Iterator[tuple[int, Image.Image, np.ndarray]]:
-    """Each frame's number, its picture, which may be shrunk, and the people in that picture."""
-    for number, picture in watch(clip, max(FRAME_SIDE, 2 * find.keywords["size"]), "detecting"):
-        yield number, picture, find(picture)
-
-
-def rescaled(people: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]) -> np.ndarray:
-    """Keypoints for the same picture at another size."""
-    return people * np.array([new[0] / old[0], new[1] / old[1], 1], people.dtype)
-
-
-def track_video(clip: Video, find: Detect) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """All poses ``[D, 17, 3]``, each one's frame and person, and the number of frames."""
-    found = [
-        rescaled(people, shown.size, clip.size) for _, shown, people in _detect_frames(clip, find)
-    ]
-    poses, frames = np.concatenate(found), np.repeat(np.arange(len(found)), [*map(len, found)])
-    people = (
-        track_people(poses.astype(float), frames, round(_MEMORY * clip.fps))
-        if len(poses)
-        else frames
-    )
-    return poses, frames, people, len(found)
-
-
-def _video(path: Path, prefix: str, find: Detect) -> int:
-    clip, counts = Video(path), []
-
-    def overlays() -> Iterator[Image.Image]:
-        for number, picture, people in _detect_frames(clip, find):
-            write_openpose(
-                f"{prefix}_{number:012}_keypoints.json", rescaled(people, picture.size, clip.size)
-            )
-            counts.append(len(people))
-            yield draw_people(picture, people)
-
-    write_video(f"{prefix}{RENDERED}.mp4", overlays(), clip.fps)
-    return sum(counts)
-
-
-def _picture(
-    path: Path, find: Detect, keypoints: str | Path | None, overlay: str | Path | None
-) -> int:
-    people = find(picture := images.read_image(path))
-    if keypoints:
-        write_openpose(keypoints, people)
-    if overlay:
-        images.write_image(overlay, draw_people(picture, people))
-    return len(people)
-
-
-def detect_files(source: Path, output: Path, **options: Any) -> str:
+def detect_files(source: Path, output: Path, **detector_options: Any) -> str:
     """Writes into the folder ``output``, and returns a summary for the user.
 
     For one picture, ``output`` may also name just the JSON file or the overlay.
 
     Args:
-        **options: For :func:`meshgraph.detect`.
+        **detector_options: For :func:`meshgraph.detect`.
     """
-    suffix = "" if output.is_dir() else output.suffix.lower()
-    if suffix in (".json", ".mp4", *images.SUFFIXES):
-        if source.is_dir() or is_video(source) or suffix == ".mp4":
-            raise ValueError(
-                f"cannot write {output}: there is a file for each frame or picture, "
-                "so name a folder"
-            )
-        if output.exists() and output.samefile(source):
-            raise ValueError(f"cannot write {output}: it is the input")
-        source.stat()
-        count = _picture(
-            source, detector(**options), *((output, None) if suffix == ".json" else (None, output))
-        )
+    if output.suffix.lower() in _FILE_SUFFIXES and not output.is_dir():
+        _check_single_output(source, output)
+        count = _detect_into_file(source, output, detector(**detector_options))
     else:
-        media, find = list_media(source, output), detector(**options)
+        media = list_media(source, output)
+        count = _detect_into_folder(media, output, detector(**detector_options))
 
-        def work(path: Path, name: str) -> int:
-            if is_video(path):
-                return _video(path, str(output / name), find)
-            return _picture(
-                path, find, output / f"{name}_keypoints.json", output / f"{name}{RENDERED}.jpg"
-            )
+    noun = "pose" if count == 1 else "poses"
+    return f"Wrote {count:,} {noun} to {output}"
 
-        count = for_each(media, work)
-    return f"Wrote {count:,} {'pose' if count == 1 else 'poses'} to {output}"
+
+def _check_single_output(source: Path, output: Path) -> None:
+    if source.is_dir() or is_video(source) or output.suffix.lower() == ".mp4":
+        raise ValueError(
+            f"cannot write {output}: there is a file for each frame or picture, so name a folder"
+        )
+    if output.exists() and output.samefile(source):
+        raise ValueError(f"cannot write {output}: it is the input")
+    source.stat()  # raises if the file is missing, before the model is loaded
+
+
+def _detect_into_file(source: Path, output: Path, detect: Detect) -> int:
+    picture = images.read_image(source)
+    people = detect(picture)
+    if output.suffix.lower() == ".json":
+        write_openpose(output, people)
+    else:
+        images.write_image(output, draw_people(picture, people))
+    return len(people)
+
+
+def _detect_into_folder(media: dict[Path, str], folder: Path, detect: Detect) -> int:
+    def process(path: Path, name: str) -> int:
+        process_file = _process_video if is_video(path) else _process_picture
+        return process_file(path, str(folder / name), detect)
+
+    return process_media(media, process)
+
+
+def _process_picture(path: Path, prefix: str, detect: Detect) -> int:
+    """Writes the keypoints and an overlay, and returns the number of poses."""
+    picture = images.read_image(path)
+    people = detect(picture)
+    write_openpose(f"{prefix}_keypoints.json", people)
+    images.write_image(f"{prefix}{RENDERED}.jpg", draw_people(picture, people))
+    return len(people)
+
+
+def _process_video(path: Path, prefix: str, detect: Detect) -> int:
+    """Writes each frame's keypoints and a video of overlays, and returns the number of poses."""
+    clip = Video(path)
+    count = 0
+
+    def overlays() -> Iterator[Image.Image]:
+        nonlocal count
+        for frame, picture in enumerate(frames_to_detect(clip, detect)):
+            people = detect(picture)
+            at_full_size = rescale_keypoints(people, picture.size, clip.size)
+            write_openpose(f"{prefix}_{frame:012}_keypoints.json", at_full_size)
+            count += len(people)
+            yield draw_people(picture, people)
+
+    write_video(f"{prefix}{RENDERED}.mp4", overlays(), clip.fps)
+    return count

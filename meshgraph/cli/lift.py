@@ -18,32 +18,6 @@ from meshgraph.viz import preview
 _SUFFIXES = (".bvh", ".npz", *preview.SUFFIXES)
 
 
-def _check_outputs(source: Path, outputs: Sequence[Path]) -> None:
-    """Before any work is done."""
-    for output in outputs:
-        if output.suffix.lower() not in _SUFFIXES or output.is_dir():
-            raise ValueError(
-                f"cannot write {output}: an output is a file that ends in {', '.join(_SUFFIXES)}"
-            )
-        if output.exists() and output.samefile(source):
-            raise ValueError(f"cannot write {output}: it is the input")
-        if output.suffix.lower() == ".mp4":
-            importlib.import_module("av")
-
-
-def _write_arrays(path: Path, motion: Motion, track: np.ndarray, layout: Skeleton) -> None:
-    write_arrays(
-        path,
-        joints=motion.joints.astype("f4"),
-        world=motion.world.astype("f4"),
-        names=Skeleton.named("h36m17").names,
-        found=motion.found,
-        fps=motion.fps,
-        keypoints=track.astype("f4"),
-        keypoint_names=layout.names,
-    )
-
-
 def lift_files(
     source: Path,
     outputs: Sequence[Path],
@@ -56,18 +30,50 @@ def lift_files(
 ) -> str:
     """Writes each output, by its suffix, and returns a summary for the user."""
     _check_outputs(source, outputs)
-    lifter, keypoints = load_lifter(checkpoint), read_keypoints(source, skeleton)
-    track, layout = keypoints.person(person), keypoints.skeleton
+    lifter = load_lifter(checkpoint)
+    keypoints = read_keypoints(source, skeleton)
+    track = keypoints.person(person)
+    layout = keypoints.skeleton
     motion = lift_track(track, layout, fps, distance, smoothing, lifter)
+
     for output in outputs:
-        if output.suffix.lower() == ".bvh":
-            write_bvh(output, fit_animation(torch.from_numpy(motion.world), fps))
-        elif output.suffix.lower() == ".npz":
-            _write_arrays(output, motion, track, layout)
-        else:
-            preview.save_preview(output, track, layout, motion.world, fps)
+        match output.suffix.lower():
+            case ".bvh":
+                write_bvh(output, fit_animation(torch.from_numpy(motion.world), fps))
+            case ".npz":
+                _write_npz(output, motion, track, layout)
+            case _:
+                preview.save_preview(output, track, layout, motion.world, fps)
+
+    output_names = ", ".join(map(str, outputs))
     return (
         f"Lifted person {person} of {keypoints.num_people} ({keypoints.layout}), seen in "
-        f"{motion.found.sum():,} of {len(track):,} frames at {fps:g} fps, "
-        f"to {', '.join(map(str, outputs))}"
+        f"{motion.found.sum():,} of {len(track):,} frames at {fps:g} fps, to {output_names}"
+    )
+
+
+def _check_outputs(source: Path, outputs: Sequence[Path]) -> None:
+    """Raises, before any work is done, if an output could not be written."""
+    for output in outputs:
+        suffix = output.suffix.lower()
+        if suffix not in _SUFFIXES or output.is_dir():
+            raise ValueError(
+                f"cannot write {output}: an output is a file that ends in {', '.join(_SUFFIXES)}"
+            )
+        if output.exists() and output.samefile(source):
+            raise ValueError(f"cannot write {output}: it is the input")
+        if suffix == ".mp4":
+            importlib.import_module("av")  # it is an extra, and may be missing
+
+
+def _write_npz(path: Path, motion: Motion, track: np.ndarray, layout: Skeleton) -> None:
+    write_arrays(
+        path,
+        joints=motion.joints.astype(np.float32),
+        world=motion.world.astype(np.float32),
+        names=Skeleton.named("h36m17").names,
+        found=motion.found,
+        fps=motion.fps,
+        keypoints=track.astype(np.float32),
+        keypoint_names=layout.names,
     )

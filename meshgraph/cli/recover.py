@@ -1,7 +1,7 @@
 """``meshgraph recover``: from pictures and videos to mesh files and overlays."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,64 +9,21 @@ import numpy as np
 import torch
 from PIL import Image
 
-from meshgraph.cli.detect import track_video
-from meshgraph.cli.media import FRAME_SIDE, RENDERED, for_each, is_video, list_media, watch
+from meshgraph.cli.frames import FRAME_SIDE, frames_to_detect, frames_with_progress
+from meshgraph.cli.media_files import RENDERED, is_video, list_media, process_media
 from meshgraph.io import images, write_mesh
 from meshgraph.io.arrays import write_arrays
 from meshgraph.io.video import Video, write_video
-from meshgraph.pipelines.detection import detector
+from meshgraph.models import DeFormer
+from meshgraph.pipelines.detection import Detect, detector
 from meshgraph.pipelines.recovery import Person, boxes_around, load_recoverer, recover
+from meshgraph.pipelines.video_boxes import FixedBoxes, TrackedBoxes, VideoBoxes
+from meshgraph.pipelines.video_tracking import track_video
 from meshgraph.viz.overlay import draw_meshes
 
-_UPRIGHT = np.array([1, -1, -1], np.float32)
-
-
-def _write(prefix: str, person: Person, joint_names: Sequence[str], mesh_format: str) -> None:
-    arrays = person._asdict()
-    scale, centre = arrays.pop("camera")
-    arrays |= {
-        "faces": person.faces.astype(np.int32),
-        "camera_scale": scale,
-        "camera_centre": centre,
-    }
-    write_arrays(f"{prefix}.npz", **arrays, joint_names=joint_names)
-    if mesh_format != "none":
-        write_mesh(
-            f"{prefix}.{mesh_format}",
-            torch.from_numpy(person.vertices * _UPRIGHT),
-            torch.from_numpy(person.faces),
-        )
-
-
-def _overlay(picture: Image.Image, people: list[Person], *args: Any) -> Image.Image:
-    shown = picture.copy()
-    shown.thumbnail((FRAME_SIDE, FRAME_SIDE))
-    return draw_meshes(shown, people, shown.width / picture.width, *args)
-
-
-def _video(
-    path: Path, prefix: str, boxes: Any, find: Any, solve: Callable[..., list[Person]], write: Any
-) -> int:
-    clip, counts = Video(path), []
-    if boxes is None:
-        poses, frames, numbers, _ = track_video(clip, find())
-        outlines = boxes_around(poses, clip.size)
-    panels = min(len(boxes) if boxes else np.bincount(frames).max(initial=0), 2)
-
-    def overlays() -> Iterator[Image.Image]:
-        for frame, picture in watch(clip, None, "recovering"):
-            if boxes is None:
-                now = np.arange(*frames.searchsorted([frame, frame + 1]))
-                now = now[numbers[now].argsort()]
-            chosen, whose = (boxes, range(len(boxes))) if boxes else (outlines[now], numbers[now])
-            people = solve(picture, chosen)
-            for number, person in zip(whose, people, strict=True):
-                write(f"{prefix}_{frame:012}_person{number}", person)
-            counts.append(len(people))
-            yield _overlay(picture, people, whose, panels)
-
-    write_video(f"{prefix}{RENDERED}.mp4", overlays(), clip.fps)
-    return sum(counts)
+_FILE_SUFFIXES = (".obj", ".ply", ".glb", ".npz", ".mp4", *images.SUFFIXES)
+_CAMERA_TO_Y_UP = np.array([1, -1, -1], np.float32)
+_MAX_VIDEO_PANELS = 2  # side views beside a frame
 
 
 def recover_files(
@@ -76,41 +33,106 @@ def recover_files(
     mesh_format: str = "obj",
     checkpoint: Path | None = None,
     trunk: Path | None = None,
-    **options: Any,
+    **detector_options: Any,
 ) -> str:
     """Writes into the folder ``output``, and returns a summary for the user.
 
     Args:
         boxes: For every picture and frame, in place of detection.
-        **options: For :func:`meshgraph.detect`.
+        **detector_options: For :func:`meshgraph.detect`.
     """
-    if not output.is_dir() and output.suffix.lower() in (
-        ".obj",
-        ".ply",
-        ".glb",
-        ".npz",
-        ".mp4",
-        *images.SUFFIXES,
-    ):
+    if output.suffix.lower() in _FILE_SUFFIXES and not output.is_dir():
         raise ValueError(
             f"cannot write {output}: there are files for each person, so name a folder"
         )
-    media, model = list_media(source, output), load_recoverer(checkpoint, trunk)
-    find = functools.cache(functools.partial(detector, trunk=trunk, **options))
-    solve = functools.partial(recover, model=model)
-    write = functools.partial(_write, joint_names=model.skeleton.names, mesh_format=mesh_format)
-    if boxes is None:
-        find()  # a wrong option fails once, not for each file
+    media = list_media(source, output)
+    model = load_recoverer(checkpoint, trunk)
+    detect = None if boxes else detector(trunk=trunk, **detector_options)
+    job = _Job(output, mesh_format, model, detect, given_boxes=boxes or [])
 
-    def work(path: Path, name: str) -> int:
+    count = process_media(media, job.process)
+    noun = "mesh" if count == 1 else "meshes"
+    return f"Wrote {count:,} {noun} to {output}"
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What one run of the command does with each of its files."""
+
+    folder: Path
+    mesh_format: str
+    model: DeFormer
+    detect: Detect | None
+    """``None`` if the user gave boxes."""
+    given_boxes: list[list[float]]
+
+    def process(self, path: Path, name: str) -> int:
+        """Writes each person's files and an overlay, and returns the number of meshes."""
+        prefix = str(self.folder / name)
         if is_video(path):
-            return _video(path, str(output / name), boxes, find, solve, write)
-        picture = images.read_image(path)
-        people = solve(picture, boxes or boxes_around(find()(picture), picture.size))
+            return self._process_video(Video(path), prefix)
+        return self._process_picture(images.read_image(path), prefix)
+
+    def _process_picture(self, picture: Image.Image, prefix: str) -> int:
+        if self.detect is None:
+            boxes = np.array(self.given_boxes)
+        else:
+            boxes = boxes_around(self.detect(picture), picture.size)
+        people = recover(picture, boxes, self.model)
+
         for number, person in enumerate(people):
-            write(f"{output / name}_person{number}", person)
-        images.write_image(output / f"{name}{RENDERED}.jpg", _overlay(picture, people))
+            self._write_person(f"{prefix}_person{number}", person)
+        images.write_image(f"{prefix}{RENDERED}.jpg", _overlay(picture, people))
         return len(people)
 
-    count = for_each(media, work)
-    return f"Wrote {count:,} {'mesh' if count == 1 else 'meshes'} to {output}"
+    def _process_video(self, clip: Video, prefix: str) -> int:
+        video_boxes: VideoBoxes
+        if self.detect is None:
+            video_boxes = FixedBoxes(self.given_boxes)
+        else:
+            pictures = frames_to_detect(clip, self.detect)
+            tracks = track_video(pictures, self.detect, clip.size, clip.fps)
+            video_boxes = TrackedBoxes(tracks, clip.size)
+        panels = min(video_boxes.most_at_once, _MAX_VIDEO_PANELS)
+        count = 0
+
+        def overlays() -> Iterator[Image.Image]:
+            nonlocal count
+            for frame, picture in enumerate(frames_with_progress(clip, "recovering")):
+                numbers, boxes = video_boxes.in_frame(frame)
+                people = recover(picture, boxes, self.model)
+                for number, person in zip(numbers, people, strict=True):
+                    self._write_person(f"{prefix}_{frame:012}_person{number}", person)
+                count += len(people)
+                yield _overlay(picture, people, numbers, panels)
+
+        write_video(f"{prefix}{RENDERED}.mp4", overlays(), clip.fps)
+        return count
+
+    def _write_person(self, prefix: str, person: Person) -> None:
+        write_arrays(
+            f"{prefix}.npz",
+            vertices=person.vertices,
+            faces=person.faces.astype(np.int32),
+            joints=person.joints,
+            keypoints=person.keypoints,
+            box=person.box,
+            camera_scale=person.camera.scale,
+            camera_centre=person.camera.centre,
+            joint_names=self.model.skeleton.names,
+        )
+        if self.mesh_format != "none":
+            vertices = torch.from_numpy(person.vertices * _CAMERA_TO_Y_UP)
+            write_mesh(f"{prefix}.{self.mesh_format}", vertices, torch.from_numpy(person.faces))
+
+
+def _overlay(
+    picture: Image.Image,
+    people: list[Person],
+    numbers: Sequence[int] | None = None,
+    panels: int | None = None,
+) -> Image.Image:
+    shrunk = picture.copy()
+    shrunk.thumbnail((FRAME_SIDE, FRAME_SIDE))
+    zoom = shrunk.width / picture.width
+    return draw_meshes(shrunk, people, zoom, numbers, panels)

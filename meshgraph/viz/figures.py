@@ -1,4 +1,4 @@
-"""Stick figures. Left is blue and right is red."""
+"""Stick figures, and the panels that show them. Left is blue and right is red."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,76 +8,133 @@ from scipy.spatial.transform import Rotation
 
 from meshgraph.graphs import Skeleton
 
-_COLOURS = {"left": "#1f77b4", "right": "#d62728"}
-_VIEW = Rotation.from_euler("yx", [-40, 15], degrees=True).as_matrix()
+_SIDE_COLOURS = {"left": "#1f77b4", "right": "#d62728"}
+_DARK_GREY = "#333333"
+_LIGHT_GREY = "#cccccc"
+_TITLE_GREY = "#555555"
+_YELLOW = "#ffdd33"
+
+_VIEW = Rotation.from_euler("yx", [-40, 15], degrees=True).as_matrix()  # from aside and above
+_PANEL_METRES = 2.7  # the width and height that a 3D panel shows
+_FLOOR_LINES_PER_METRE = 2
+_FLOOR_REACH = 1  # metres to each side of the person
 
 
 def draw_figure(
     draw: ImageDraw.ImageDraw,
     skeleton: Skeleton,
     points: np.ndarray,
-    order: Sequence[int] | np.ndarray,
-    width: int = 3,
-    middle: str = "#333333",
+    joints: Sequence[int] | np.ndarray,
+    line_width: int = 3,
+    middle_colour: str = _DARK_GREY,
 ) -> None:
-    """Draws the joints in ``order`` at ``points`` ``[J, 2]``, and the bones between them."""
-    for joint in order:
+    """Draws ``joints``, in that order, at their ``points`` ``[J, 2]``, and the bones between them.
+
+    Args:
+        middle_colour: For the joints that are neither left nor right.
+    """
+    radius = 0.85 * line_width
+    for joint in joints:
+        side = skeleton.names[joint].partition("_")[0]
+        colour = _SIDE_COLOURS.get(side, middle_colour)
         parent = skeleton.parents[joint]
-        colour = _COLOURS.get(skeleton.names[joint].partition("_")[0], middle)
-        if parent in order:
-            draw.line([*points[parent], *points[joint]], colour, width)
-        draw.ellipse([*(points[joint] - 0.85 * width), *(points[joint] + 0.85 * width)], colour)
+        if parent in joints:
+            draw.line([*points[parent], *points[joint]], colour, line_width)
+
+        top_left = points[joint] - radius
+        bottom_right = points[joint] + radius
+        draw.ellipse([*top_left, *bottom_right], colour)
 
 
 def draw_people(image: Image.Image, people: np.ndarray, labels: Iterable[str] = ()) -> Image.Image:
     """A copy of ``image`` with ``people`` ``[P, 17, 3]`` on it, and a label above each."""
-    picture, layout, width = image.copy(), Skeleton.named("coco18"), max(max(image.size) // 250, 2)
-    draw, poses = ImageDraw.Draw(picture), Skeleton.named("coco17").convert(people, layout, True)
+    picture = image.copy()
+    draw = ImageDraw.Draw(picture)
+    line_width = max(max(image.size) // 250, 2)
+
+    layout = Skeleton.named("coco18")  # it has a neck, which joins the head to the shoulders
+    poses = Skeleton.named("coco17").convert(people, layout, confidence=True)
     for pose in poses:
-        draw_figure(draw, layout, pose[:, :2], np.flatnonzero(pose[:, 2] > 0), width, "#ffdd33")
+        visible_joints = np.flatnonzero(pose[:, 2] > 0)
+        draw_figure(draw, layout, pose[:, :2], visible_joints, line_width, middle_colour=_YELLOW)
     for pose, label in zip(poses, labels, strict=False):
-        seen = pose[pose[:, 2] > 0]
-        place = (seen[:, 0].mean(), max(seen[:, 1].min() - 4 * width, 9 * width))
-        draw.text(
-            place,
-            label,
-            "white",
-            anchor="mb",
-            font_size=8 * width,
-            stroke_width=2,
-            stroke_fill="black",
-        )
+        _draw_label(draw, pose, label, line_width)
     return picture
 
 
-def solid_panel(pose: np.ndarray | None, side: int, title: str) -> Image.Image:
-    """``pose`` ``[17, 3]``, Y up, on a floor and from 40 degrees aside."""
+def _draw_label(draw: ImageDraw.ImageDraw, pose: np.ndarray, label: str, line_width: int) -> None:
+    """Above the pose's highest joint, but within the picture."""
+    font_size = 8 * line_width
+    visible = pose[pose[:, 2] > 0]
+    centre = visible[:, 0].mean()
+    bottom = max(visible[:, 1].min() - 4 * line_width, font_size + line_width)
+    draw.text(
+        (centre, bottom),
+        label,
+        fill="white",
+        anchor="mb",  # the middle of the text's bottom edge
+        font_size=font_size,
+        stroke_width=2,
+        stroke_fill="black",
+    )
+
+
+def draw_title(draw: ImageDraw.ImageDraw, title: str) -> None:
+    """In a panel's top left corner."""
+    draw.text((8, 6), title, fill=_TITLE_GREY, font_size=14)
+
+
+def pose_3d_panel(joints_3d: np.ndarray, side: int, title: str) -> Image.Image:
+    """A square picture of a pose on a floor, from 40 degrees aside.
+
+    Args:
+        joints_3d: ``[17, 3]`` in the layout ``h36m17``: metres, with Y up and the floor at 0.
+        side: In pixels.
+    """
     panel = Image.new("RGB", (side, side), "white")
     draw = ImageDraw.Draw(panel)
-    draw.text((8, 6), title, "#555555", font_size=14)
-    if pose is None:
-        return panel
-    focus = np.array([pose[0, 0], max(0.9, pose[0, 1] - 0.5), pose[0, 2]])
+    draw_title(draw, title)
+
+    # The view follows the pelvis over the floor, and rises only for a high jump.
+    pelvis_x, pelvis_y, pelvis_z = joints_3d[0]
+    focus = np.array([pelvis_x, max(0.9, pelvis_y - 0.5), pelvis_z])
 
     def project(points: np.ndarray) -> np.ndarray:
-        return ((points - focus) @ _VIEW.T)[..., :2] * [1, -1] * side / 2.7 + side / 2
+        in_view = (points - focus) @ _VIEW.T
+        y_down = in_view[..., :2] * [1, -1]
+        return y_down * side / _PANEL_METRES + side / 2
 
-    for axis, other in ((0, 2), (2, 0)):  # floor lines half a metre apart, which slide past
-        for place in np.arange(np.ceil(2 * focus[axis] - 2), 2 * focus[axis] + 2) / 2:
-            ends = np.zeros((2, 3))
-            ends[:, axis], ends[:, other] = place, focus[other] + np.array([-1, 1])
-            draw.line(project(ends).ravel().tolist(), "#cccccc")
-    draw_figure(draw, Skeleton.named("h36m17"), project(pose), (pose @ _VIEW[2]).argsort())
+    for ends in _floor_lines(focus):
+        draw.line(project(ends).ravel().tolist(), _LIGHT_GREY)
+    farthest_first = (joints_3d @ _VIEW[2]).argsort()
+    draw_figure(draw, Skeleton.named("h36m17"), project(joints_3d), farthest_first)
     return panel
+
+
+def _floor_lines(focus: np.ndarray) -> list[np.ndarray]:
+    """The ends ``[2, 3]`` of the grid's lines near ``focus``. The grid is fixed to the floor."""
+    x_axis, z_axis = 0, 2
+    lines_each_way = _FLOOR_LINES_PER_METRE * _FLOOR_REACH
+    lines = []
+    for across, along in ((x_axis, z_axis), (z_axis, x_axis)):
+        middle = _FLOOR_LINES_PER_METRE * focus[across]
+        for number in np.arange(np.ceil(middle - lines_each_way), middle + lines_each_way):
+            ends = np.zeros((2, 3))
+            ends[:, across] = number / _FLOOR_LINES_PER_METRE
+            ends[:, along] = focus[along] + np.array([-_FLOOR_REACH, _FLOOR_REACH])
+            lines.append(ends)
+    return lines
 
 
 def side_by_side(*pictures: Image.Image) -> Image.Image:
     """In a row, on white."""
-    row = Image.new(
-        "RGB", (sum(p.width for p in pictures), max(p.height for p in pictures)), "white"
-    )
-    for place, picture in enumerate(pictures):
-        row.paste(
-            picture, (sum(p.width for p in pictures[:place]), (row.height - picture.height) // 2)
-        )
+    width = sum(picture.width for picture in pictures)
+    height = max(picture.height for picture in pictures)
+    row = Image.new("RGB", (width, height), "white")
+
+    left = 0
+    for picture in pictures:
+        top = (height - picture.height) // 2
+        row.paste(picture, (left, top))
+        left += picture.width
     return row

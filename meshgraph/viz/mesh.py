@@ -11,7 +11,8 @@ from torch import Tensor
 from meshgraph.geometry.triangles import check_mesh
 from meshgraph.io.atomic import atomic_path
 
-_CLAY, _LIGHT = (0.86, 0.78, 0.7), (0.35, 0.45, 0.82)
+_CLAY_COLOUR = (0.86, 0.78, 0.7)
+_TO_LIGHT = (0.35, 0.45, 0.82)
 
 
 def save_mesh_panels(
@@ -25,22 +26,30 @@ def save_mesh_panels(
         faces: ``[F, 3]``.
     """
     figure = Figure(figsize=(3.6 * len(panels), 5.4), layout="constrained")
-    row = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    (row,) = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)
     for axes, (title, vertices) in zip(row, panels.items(), strict=True):
-        check_mesh(vertices, faces)
-        triangles = vertices.detach().cpu().double()[faces.cpu()]
-        triangles = triangles[triangles[..., 2].mean(1).argsort()]  # the farthest are drawn first
-        normals = torch.linalg.cross(*(triangles[:, 1:] - triangles[:, :1]).unbind(1))
-        lit = (
-            torch.nn.functional.normalize(normals, dim=1, eps=1e-300) @ normals.new_tensor(_LIGHT)
-        ).abs()
-        colours = ((0.25 + 0.75 * lit).unsqueeze(1) * lit.new_tensor(_CLAY)).numpy()
-        outlines = list(triangles[..., :2].numpy())
-        axes.add_collection(
-            PolyCollection(outlines, facecolors=colours, edgecolors=colours, linewidths=0.2)
-        )
+        axes.add_collection(_shaded_triangles(vertices, faces))
         axes.set(title=title, aspect="equal")
         axes.autoscale()
         axes.set_axis_off()
+
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=130, bbox_inches="tight")
+
+
+def _shaded_triangles(vertices: Tensor, faces: Tensor) -> PolyCollection:
+    check_mesh(vertices, faces)
+    triangles = vertices.detach().cpu().double()[faces.cpu()]
+    farthest_first = triangles[..., 2].mean(dim=1).argsort()
+    triangles = triangles[farthest_first]
+
+    first, second, third = triangles.unbind(dim=1)
+    normals = torch.linalg.cross(second - first, third - first)
+    normals = torch.nn.functional.normalize(normals, dim=1, eps=1e-300)  # a mesh may be tiny
+    facing_light = (normals @ normals.new_tensor(_TO_LIGHT)).abs()
+    brightness = 0.25 + 0.75 * facing_light
+    colours = (brightness[:, None] * brightness.new_tensor(_CLAY_COLOUR)).numpy()
+
+    # Thin edges in the faces' own colours close the gaps that antialiasing leaves.
+    outlines = list(triangles[..., :2].numpy())
+    return PolyCollection(outlines, facecolors=colours, edgecolors=colours, linewidths=0.2)

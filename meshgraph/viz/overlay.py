@@ -1,47 +1,60 @@
 """Shaded meshes over a photo, and from the side."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from meshgraph.geometry import vertex_normals
+from meshgraph.geometry.cameras import Camera
 from meshgraph.geometry.raster import draw_mesh
 from meshgraph.viz.figures import side_by_side
 
 _COLOURS = torch.tensor(
-    [[0.62, 0.76, 0.95], [0.95, 0.72, 0.58], [0.66, 0.88, 0.66], [0.9, 0.7, 0.9]]
+    [
+        [0.62, 0.76, 0.95],  # blue
+        [0.95, 0.72, 0.58],  # orange
+        [0.66, 0.88, 0.66],  # green
+        [0.9, 0.7, 0.9],  # violet
+    ]
 )
-_LIGHT = torch.tensor([0.3, -0.5, -0.81])
-_PANEL_METRES, _MOST_PANELS = 2.3, 4
+_TO_LIGHT = torch.tensor([0.3, -0.5, -0.81])  # in camera axes: it is above and right of the camera
+_PANEL_METRES = 2.3  # the least height that a side view shows
+_PANEL_FILL = 0.95  # the largest share of a side view's width or height that the mesh takes
+_MAX_PANELS = 4
+
+
+class MeshInPicture(Protocol):
+    """What is drawn of a ``meshgraph.pipelines.recovery.Person``."""
+
+    @property
+    def vertices(self) -> np.ndarray: ...
+    @property
+    def faces(self) -> np.ndarray: ...
+    @property
+    def camera(self) -> Camera: ...
 
 
 def draw_shaded(picture: Image.Image, points: Tensor, faces: Tensor, number: int = 0) -> None:
-    """Paints ``points`` ``[N, 3]``, pixels and depth to scale, in the ``number``-th colour."""
+    """Paints a mesh over ``picture``, in the ``number``-th colour.
+
+    Args:
+        points: ``[N, 3]``: x and y in pixels, and depth at the same scale.
+    """
     normals = vertex_normals(points, faces)
-    lit = 0.3 + 0.2 * normals[:, 2].abs() + 0.55 * (normals @ _LIGHT.to(normals)).clamp(min=0)
-    draw_mesh(picture, points, faces, lit[:, None] * _COLOURS[number % len(_COLOURS)])
-
-
-def mesh_panel(
-    vertices: Tensor, faces: Tensor, size: tuple[int, int], aside: bool, number: int = 0
-) -> Image.Image:
-    """Metres in camera axes on white, as the camera sees them or from its right."""
-    points = vertices[:, [2, 1, 0]] * torch.tensor([1, 1, -1]) if aside else vertices
-    low, high = points.aminmax(dim=0)
-    zoom = min(size[1] / _PANEL_METRES, *(0.95 * torch.tensor(size) / (high - low)[:2]).tolist())
-    panel = Image.new("RGB", size, "white")
-    draw_shaded(
-        panel, (points - (low + high) / 2) * zoom + torch.tensor([*size, 0]) / 2, faces, number
-    )
-    return panel
+    facing_camera = normals[:, 2].abs()
+    facing_light = (normals @ _TO_LIGHT.to(normals)).clamp(min=0)
+    brightness = 0.3 + 0.2 * facing_camera + 0.55 * facing_light
+    colour = _COLOURS[number % len(_COLOURS)]
+    draw_mesh(picture, points, faces, brightness[:, None] * colour)
 
 
 def draw_meshes(
     image: Image.Image,
-    people: Sequence[Any],
+    people: Sequence[MeshInPicture],
     zoom: float = 1.0,
     numbers: Sequence[int] | None = None,
     panels: int | None = None,
@@ -53,22 +66,40 @@ def draw_meshes(
         numbers: Which colour each person has.
         panels: How many side views there is room for; by default as many as are needed.
     """
-    picture, views = image.copy(), []
-    tensors = [(torch.from_numpy(p.vertices), torch.from_numpy(p.faces)) for p in people]
-    numbers = range(len(people)) if numbers is None else numbers
-    for i in sorted(range(len(people)), key=lambda i: people[i].camera.scale):  # the farthest first
-        (vertices, faces), (scale, centre) = tensors[i], people[i].camera
-        draw_shaded(
-            picture,
-            zoom * (scale * vertices + torch.tensor([*centre, 0]).float()),
-            faces,
-            numbers[i],
-        )
-    size = (max(image.height // 2, 1), image.height)
-    for i in range(min(len(people), _MOST_PANELS) if panels is None else panels):
-        views.append(
-            mesh_panel(*tensors[i], size, True, numbers[i])
-            if i < len(people)
-            else Image.new("RGB", size, "white")
-        )
+    if numbers is None:
+        numbers = range(len(people))
+    if panels is None:
+        panels = min(len(people), _MAX_PANELS)
+
+    picture = image.copy()
+    farthest_first = sorted(range(len(people)), key=lambda i: people[i].camera.scale)
+    for i in farthest_first:
+        _draw_in_place(picture, people[i], zoom, numbers[i])
+
+    view_size = (max(image.height // 2, 1), image.height)
+    views = [Image.new("RGB", view_size, "white") for _ in range(panels)]
+    for view, person, number in zip(views, people, numbers, strict=False):
+        _draw_side_view(view, person, number)
     return side_by_side(picture, *views)
+
+
+def _draw_in_place(picture: Image.Image, person: MeshInPicture, zoom: float, number: int) -> None:
+    """Where the person's camera puts them."""
+    origin = torch.tensor([*person.camera.centre, 0]).float()
+    points = person.camera.scale * torch.from_numpy(person.vertices) + origin
+    draw_shaded(picture, zoom * points, torch.from_numpy(person.faces), number)
+
+
+def _draw_side_view(panel: Image.Image, person: MeshInPicture, number: int) -> None:
+    """In the middle of ``panel``, as seen from the camera's right."""
+    x, y, z = torch.from_numpy(person.vertices).unbind(1)
+    points = torch.stack([z, y, -x], dim=1)
+
+    low, high = points.aminmax(dim=0)
+    extent = (high - low)[:2]
+    zooms_that_fit = _PANEL_FILL * torch.tensor(panel.size) / extent
+    zoom = min(panel.height / _PANEL_METRES, *zooms_that_fit.tolist())
+
+    centred = points - (low + high) / 2
+    panel_centre = torch.tensor([panel.width, panel.height, 0]) / 2
+    draw_shaded(panel, centred * zoom + panel_centre, torch.from_numpy(person.faces), number)

@@ -1,0 +1,26 @@
+"""A video's frames under a progress bar, at the size that a command needs."""
+
+from collections.abc import Iterable
+
+from PIL import Image
+from tqdm import tqdm
+
+from meshgraph.io import Video
+from meshgraph.pipelines.detection import Detect
+
+FRAME_SIDE = 1280
+"""Videos are worked on and drawn at this long side, unless the model is to see more."""
+
+
+def frames_with_progress(
+    clip: Video, activity: str, longest: int | None = None
+) -> Iterable[Image.Image]:
+    """``clip.frames(longest)``. The bar is titled ``activity``, and only shows in a terminal."""
+    frames = clip.frames(longest)
+    return tqdm(frames, desc=activity, total=clip.length, unit=" frames", leave=False, disable=None)
+
+
+def frames_to_detect(clip: Video, detect: Detect) -> Iterable[Image.Image]:
+    """The frames, shrunk to no less than the detector can use."""
+    longest = max(FRAME_SIDE, 2 * detect.keywords["size"])
+    return frames_with_progress(clip, "detecting", longest)
