@@ -24,30 +24,37 @@ graph = body.attention_graph()  # 14 joints, then the vertices
 
 
 class Skinner(nn.Module):
+    """From how far each joint has moved ``[B, 14, 3]`` to how far each vertex has ``[B, N, 3]``."""
+
     def __init__(self, width: int = 64) -> None:
         super().__init__()
         self.pos = nn.Parameter(torch.randn(graph.num_nodes, width))
-        self.first, self.last = nn.Linear(3, width), nn.Linear(width, 3)
+        self.encode = nn.Linear(3, width)
+        self.decode = nn.Linear(width, 3)
         self.layers = nn.ModuleList(BodySparseAttention(width, heads=4) for _ in range(2))
 
     def forward(self, joint_moves: Tensor) -> Tensor:
-        x = self.first(nn.functional.pad(joint_moves, (0, 0, 0, len(body.vertices))))
+        unknown_moves = torch.zeros(len(joint_moves), len(body.vertices), 3)
+        x = self.encode(torch.cat([joint_moves, unknown_moves], dim=1))
         for layer in self.layers:
             x = x + layer(x, graph.edge_index, self.pos)
-        return self.last(x[:, ~graph.is_joint])
+        return self.decode(x[:, ~graph.is_joint])
 
 
 torch.manual_seed(0)
 model = Skinner()
-optimizer = torch.optim.Adam(model.parameters(), 5e-3)
+optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
 for step in range(steps + 1):
-    moves = body.pose(0.15 * torch.randn(16, len(body.rig.skeleton), 3)).vertices - body.vertices
-    loss = (model(body.regressor @ moves) - moves).norm(dim=-1).mean()
+    rotations = 0.15 * torch.randn(16, len(body.rig.skeleton), 3)  # 16 random poses
+    vertex_moves = body.pose(rotations).vertices - body.vertices
+    joint_moves = body.regressor @ vertex_moves
+
+    loss = (model(joint_moves) - vertex_moves).norm(dim=-1).mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
+
     if step % max(steps // 5, 1) == 0:
-        print(
-            f"step {step:4}: error {1e3 * loss.item():5.1f} mm, "
-            f"where vertices move {1e3 * moves.norm(dim=-1).mean():.0f} mm"
-        )
+        error_mm = 1e3 * loss.item()
+        move_mm = 1e3 * vertex_moves.norm(dim=-1).mean()
+        print(f"step {step:4}: error {error_mm:5.1f} mm, where vertices move {move_mm:.0f} mm")

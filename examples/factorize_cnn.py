@@ -21,21 +21,23 @@ steps = parser.parse_args().steps
 
 
 def denoiser(width: int = 96) -> nn.Module:
-    hidden = [
-        layer for _ in range(3) for layer in (nn.Conv2d(width, width, 3, padding=1), nn.ReLU())
-    ]
-    return nn.Sequential(
-        nn.Conv2d(3, width, 3, padding=1), nn.ReLU(), *hidden, nn.Conv2d(width, 3, 1)
-    )
+    hidden = []
+    for _ in range(3):
+        hidden += [nn.Conv2d(width, width, 3, padding=1), nn.ReLU()]
+    first = nn.Conv2d(3, width, 3, padding=1)
+    last = nn.Conv2d(width, 3, 1)
+    return nn.Sequential(first, nn.ReLU(), *hidden, last)
 
 
-def error(model: nn.Module, count: int = 8) -> Tensor:
-    clean = nn.functional.interpolate(torch.randn(count, 3, 4, 4), scale_factor=6)
-    return (model(clean + 0.5 * torch.randn_like(clean)) - clean).square().mean()
+def error(model: nn.Module, batch_size: int = 8) -> Tensor:
+    """The mean squared error on fresh pictures of coloured squares, with noise added."""
+    clean = nn.functional.interpolate(torch.randn(batch_size, 3, 4, 4), scale_factor=6)
+    noisy = clean + 0.5 * torch.randn_like(clean)
+    return (model(noisy) - clean).square().mean()
 
 
 def train(model: nn.Module) -> None:
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     for _ in range(steps):
         optimizer.zero_grad()
         error(model).backward()
@@ -45,16 +47,24 @@ def train(model: nn.Module) -> None:
 torch.manual_seed(0)
 model = denoiser()
 train(model)
-small = factorize(model, dict.fromkeys(["2", "4", "6"], 0.25))  # or factorize(model), by VBMF
+
+# The hidden convolutions, by name, keep a quarter of their channels as ranks.
+# factorize(model) would choose the ranks itself, by VBMF.
+small = factorize(model, {"2": 0.25, "4": 0.25, "6": 0.25})
 print(factorization_report(model, small, torch.randn(1, 3, 128, 128)))
-untuned = error(small, 64).item()
+untuned_error = error(small, batch_size=64).item()
 train(small)
 
-torch.save(small.state_dict(), file := io.BytesIO())
-state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+file = io.BytesIO()
+torch.save(small.state_dict(), file)
+file.seek(0)
+state = torch.load(file, weights_only=True)
 loaded = factorize(denoiser(), tucker_ranks(state), decompose=False)
 loaded.load_state_dict(state)
+
+original_error = error(model, batch_size=64)
+loaded_error = error(loaded, batch_size=64)
 print(
-    f"Error {error(model, 64):.3f}; factorized {untuned:.3f}; fine-tuned, "
-    f"saved and loaded {error(loaded, 64):.3f}"
+    f"Error {original_error:.3f}; factorized {untuned_error:.3f}; "
+    f"fine-tuned, saved and loaded {loaded_error:.3f}"
 )

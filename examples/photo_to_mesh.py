@@ -4,7 +4,6 @@ python -m examples.photo_to_mesh [PHOTO] [-o FOLDER]
 """
 
 import argparse
-import itertools
 from pathlib import Path
 
 from meshgraph.notices import hide_notices
@@ -14,7 +13,7 @@ hide_notices()  # PyG warns when it is imported
 import numpy as np
 
 import meshgraph
-from examples.walking_film import walking_frames
+from examples.walking_film import walking_photo
 from meshgraph.io import read_image, write_mesh
 from meshgraph.io.images import write_image
 from meshgraph.viz.overlay import draw_meshes
@@ -24,14 +23,13 @@ parser.add_argument("photo", nargs="?", type=Path)
 parser.add_argument("-o", "--output", type=Path, default=Path("walk"))
 args = parser.parse_args()
 
-photo = read_image(args.photo or next(itertools.islice(walking_frames(), 50, None)))
+photo = read_image(args.photo or walking_photo())
 people = meshgraph.recover(photo)
 for number, person in enumerate(people):
-    # Y up.
-    write_mesh(args.output / f"person{number}.obj", person.vertices * [1, -1, -1], person.faces)
-    pixels = person.camera.project(person.vertices)
-    print(
-        f"Person {number} is {np.ptp(person.vertices[:, 1]):.2f} m and {np.ptp(pixels[:, 1]):.0f} "
-        "pixels from top to bottom"
-    )
+    upright = person.vertices * [1, -1, -1]  # from camera axes to Y up
+    write_mesh(args.output / f"person{number}.obj", upright, person.faces)
+
+    metres = np.ptp(person.vertices[:, 1])
+    pixels = np.ptp(person.camera.project(person.vertices)[:, 1])
+    print(f"Person {number} is {metres:.2f} m and {pixels:.0f} pixels from top to bottom")
 write_image(args.output / "meshes.png", draw_meshes(photo, people))

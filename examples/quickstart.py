@@ -25,7 +25,7 @@ from meshgraph.io import read_mesh
 from meshgraph.nn import SparseTransformerConv
 from meshgraph.viz.mesh import save_mesh_panels
 
-MOST_VERTICES = 15_000  # a larger mesh is decimated, to stay within a minute
+MAX_VERTICES = 15_000  # a larger mesh is decimated, to stay within a minute
 NOISE = 0.2  # as a share of the length of a vertex's edges
 
 
@@ -34,31 +34,46 @@ class Denoiser(nn.Module):
 
     def __init__(self, conv: type[TransformerConv], width: int = 64, heads: int = 4) -> None:
         super().__init__()
-        self.encode, self.decode = nn.Linear(8, width), nn.Linear(width, 4)
+        self.encode = nn.Linear(8, width)
+        self.decode = nn.Linear(width, 4)
         self.convs = nn.ModuleList(conv(width, width // heads, heads) for _ in range(3))
 
     def forward(self, pos: Tensor, mesh: Data) -> Tensor:
-        source, target = mesh.edge_index
-        edges, normal = pos[source] - pos[target], vertex_normals(pos, mesh.face.T)
-        size = scatter(edges.norm(dim=1, keepdim=True), target, 0, len(pos), "mean")
-        pull = scatter(edges, target, 0, len(pos), "mean") / size.clamp(min=1e-20)
-        height = (pull * normal).sum(1, keepdim=True)
-        x = self.encode(4 * torch.cat([pull, height, height.abs(), normal / 4], 1))
+        edges = edge_vectors(pos, mesh)
+        normal = vertex_normals(pos, mesh.face.T)
+        spacing = mean_at_vertices(edges.norm(dim=1, keepdim=True), mesh)
+        # The way to the neighbours' centre, in edge lengths, and its part along the normal.
+        to_centre = mean_at_vertices(edges, mesh) / spacing.clamp(min=1e-20)
+        height = (to_centre * normal).sum(dim=1, keepdim=True)
+        features = torch.cat([to_centre, height, height.abs(), normal / 4], dim=1)
+
+        x = self.encode(4 * features)
         for conv in self.convs:
             x = x + conv(x.relu(), mesh.edge_index)
-        shift, lift = self.decode(x).split(3, 1)
-        return pos + 0.1 * size * (shift + lift * normal)
+        shift, along_normal = self.decode(x).split([3, 1], dim=1)
+        return pos + 0.1 * spacing * (shift + along_normal * normal)
+
+
+def edge_vectors(pos: Tensor, mesh: Data) -> Tensor:
+    """``[E, 3]``, from each edge's target to its source."""
+    source, target = mesh.edge_index
+    return pos[source] - pos[target]
+
+
+def mean_at_vertices(edge_values: Tensor, mesh: Data) -> Tensor:
+    """``[E, C] -> [N, C]``: the mean over the edges that end at each vertex."""
+    _, target = mesh.edge_index
+    return scatter(edge_values, target, dim_size=mesh.num_nodes, reduce="mean")
 
 
 def load(path: Path | None) -> Data:
+    """The mesh, with each vertex's mean edge length as ``spacing``."""
     mesh = Body.default().mesh() if path is None else read_mesh(path, weld=True)
-    if mesh.num_nodes > MOST_VERTICES:
-        level = decimate(mesh.pos, mesh.face.T, MOST_VERTICES)
+    if mesh.num_nodes > MAX_VERTICES:
+        level = decimate(mesh.pos, mesh.face.T, MAX_VERTICES)
         mesh = mesh_graph(level.down(mesh.pos), level.faces)
-    lengths = (mesh.pos[mesh.edge_index[0]] - mesh.pos[mesh.edge_index[1]]).norm(
-        dim=1, keepdim=True
-    )
-    mesh.spacing = scatter(lengths, mesh.edge_index[1], 0, mesh.num_nodes, "mean")
+    edge_lengths = edge_vectors(mesh.pos, mesh).norm(dim=1, keepdim=True)
+    mesh.spacing = mean_at_vertices(edge_lengths, mesh)
     return mesh
 
 
@@ -71,10 +86,57 @@ def error(pos: Tensor, mesh: Data) -> Tensor:
     return ((pos - mesh.pos) / mesh.spacing.clamp(min=1e-20)).norm(dim=1).mean()
 
 
-def step_seconds(net: Denoiser, mesh: Data) -> float:
-    noisy, start = add_noise(mesh), time.perf_counter()
+def train(net: Denoiser, mesh: Data, steps: int) -> None:
+    optimizer = torch.optim.Adam(net.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=1e-2, total_steps=steps)
+    progress = trange(steps, desc="training")
+    for _ in progress:
+        optimizer.zero_grad()
+        loss = error(net(add_noise(mesh), mesh), mesh)
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        progress.set_postfix(error=f"{loss.item():.3f}", refresh=False)
+
+
+def time_step(net: Denoiser, mesh: Data) -> float:
+    """The milliseconds of one forward and backward pass."""
+    noisy = add_noise(mesh)
+    start = time.perf_counter()
     error(net(noisy, mesh), mesh).backward()
-    return time.perf_counter() - start
+    return 1e3 * (time.perf_counter() - start)
+
+
+def compare_speed(net: Denoiser, mesh: Data) -> None:
+    stock = Denoiser(TransformerConv)
+    stock.load_state_dict(net.state_dict())  # PyG's layer takes the same weights
+
+    our_times = []
+    pyg_times = []
+    for _ in range(5):
+        our_times.append(time_step(net, mesh))
+        pyg_times.append(time_step(stock, mesh))
+    our_ms = statistics.median(our_times)
+    pyg_ms = statistics.median(pyg_times)
+    print(
+        f"Training step on {mesh.num_nodes:,} vertices: meshgraph {our_ms:.1f} ms, "
+        f"PyG {pyg_ms:.1f} ms ({pyg_ms / our_ms:.1f}x)"
+    )
+
+
+@torch.no_grad()
+def show_results(net: Denoiser, mesh: Data, path: Path) -> None:
+    noisy = add_noise(mesh)
+    results = {
+        "noisy": noisy,
+        "Taubin smoothing": taubin_smooth(noisy, mesh.face.T, 1),
+        "GNN": net(noisy, mesh),
+    }
+    panels = {f"{name}: error {error(pos, mesh):.3f}": pos for name, pos in results.items()}
+    print("On fresh noise, in edge lengths:", "; ".join(panels))
+
+    save_mesh_panels(path, panels | {"original": mesh.pos}, mesh.face.T)
+    print(f"Saved {path}")
 
 
 def main() -> None:
@@ -94,36 +156,9 @@ def main() -> None:
 
     torch.manual_seed(0)
     net = Denoiser(SparseTransformerConv)
-    optimizer = torch.optim.Adam(net.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=args.steps)
-    for _ in (bar := trange(args.steps, desc="training")):
-        optimizer.zero_grad()
-        loss = error(net(add_noise(mesh), mesh), mesh)
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        bar.set_postfix(error=f"{loss.item():.3f}", refresh=False)
-
-    stock = Denoiser(TransformerConv)
-    stock.load_state_dict(net.state_dict())
-    times = [[step_seconds(model, mesh) for model in (net, stock)] for _ in range(5)]
-    ours, theirs = (1e3 * statistics.median(column) for column in zip(*times, strict=True))
-    print(
-        f"Training step on {mesh.num_nodes:,} vertices: meshgraph {ours:.1f} ms, "
-        f"PyG {theirs:.1f} ms ({theirs / ours:.1f}x)"
-    )
-
-    noisy = add_noise(mesh)
-    with torch.no_grad():
-        results = {
-            "noisy": noisy,
-            "Taubin smoothing": taubin_smooth(noisy, mesh.face.T, 1),
-            "GNN": net(noisy, mesh),
-        }
-    panels = {f"{name}: error {error(pos, mesh):.3f}": pos for name, pos in results.items()}
-    print("On fresh noise, in edge lengths:", "; ".join(panels))
-    save_mesh_panels(args.output, panels | {"original": mesh.pos}, mesh.face.T)
-    print(f"Saved {args.output}")
+    train(net, mesh, args.steps)
+    compare_speed(net, mesh)
+    show_results(net, mesh, args.output)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,10 @@ from pathlib import Path
 
 
 def meshgraph(*words: str) -> None:
+    """Shows a command and runs it. If it fails, so does this script."""
     print("$ meshgraph", *words, flush=True)
-    if status := subprocess.call([sys.executable, "-m", "meshgraph", *words]):
+    status = subprocess.call([sys.executable, "-m", "meshgraph", *words])
+    if status != 0:
         sys.exit(status)
 
 
@@ -20,7 +22,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("overrides", nargs="*", default=["steps=500"])
     args = parser.parse_args()
-    data, run = f'data.root="{args.folder}"', "runs/my_lifter"
+
+    data = f'data.root="{args.folder}"'
+    run = "runs/my_lifter"
     meshgraph("train", data, f"output={run}", *args.overrides)
     meshgraph("evaluate", data, "+data.test.part=validation", f"checkpoint={run}/best.safetensors")
     print(f"Use it: meshgraph lift KEYPOINTS -o take.bvh --checkpoint {run}/best.safetensors")

@@ -31,14 +31,18 @@ if args.video is None:
     args.video = args.output / "film.mp4"
     write_video(args.video, walking_frames(), FPS)
 
-clip, track = Video(args.video), []
+# This takes the surest person in each frame. `meshgraph capture` tracks everyone.
+clip = Video(args.video)
+nobody = np.zeros((17, 3))
+track = []
 for frame in tqdm(clip.frames(longest=1280), total=clip.length, disable=None):
     people = meshgraph.detect(frame, "fast")
-    track.append(people[0] if len(people) else np.zeros((17, 3)))  # `capture` tracks everyone
+    track.append(people[0] if len(people) else nobody)
 
 keypoints = np.stack(track)
 motion = lift_track(keypoints, "coco17", clip.fps)
-write_bvh(args.output / "take.bvh", fit_animation(torch.from_numpy(motion.world), clip.fps))
+animation = fit_animation(torch.from_numpy(motion.world), clip.fps)
+write_bvh(args.output / "take.bvh", animation)
 save_preview(args.output / "take.png", keypoints, Skeleton.named("coco17"), motion.world, clip.fps)
 print(
     f"Found a person in {motion.found.sum()} of {len(track)} frames; "
