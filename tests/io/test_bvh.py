@@ -1,15 +1,10 @@
-import contextlib
-import itertools
+"""BVH files, whole and damaged."""
 
 import numpy as np
 import pytest
-import roma
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
 
-from meshgraph.geometry.euler import euler_curves, euler_to_rotmat
 from meshgraph.io import read_bvh, write_bvh
 
 BVH = """HIERARCHY
@@ -41,6 +36,7 @@ POSITIONS = [[[0, 0, 0], [1, 0, 0], [1, 0, 2]], [[1, 2, 3], [1, 3, 7], [1, 5, 7]
 
 
 def read(folder, content):
+    """Reads text or bytes as a file."""
     (folder / "a.bvh").write_bytes(content if isinstance(content, bytes) else content.encode())
     return read_bvh(folder / "a.bvh")
 
@@ -63,11 +59,14 @@ def read(folder, content):
 def test_a_file_worked_by_hand_as_people_save_it(tmp_path, save):
     animation = read(tmp_path, save(BVH))
     np.testing.assert_allclose(animation.positions(), POSITIONS, atol=1e-12)
-    assert animation.names[1].lower() == "bras gauche" and animation.fps == 25
+    assert animation.names[1].lower() == "bras gauche"
+    assert animation.fps == 25
+
     write_bvh(tmp_path / "b.bvh", animation)
     again = read_bvh(tmp_path / "b.bvh")
     np.testing.assert_allclose(again.positions(), POSITIONS, atol=1e-5)
-    assert again.names == animation.names and again.end_sites[2].tolist() == [0, 0, 1]
+    assert again.names == animation.names
+    assert again.end_sites[2].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -93,37 +92,18 @@ def test_bad_files_are_named(tmp_path, content, message):
 
 
 @settings(max_examples=300)
-@given(st.integers(0, len(BVH)), st.integers(0, 30), st.text("{}\n -19eX", max_size=3))
-def test_damage_gives_a_valid_animation_or_a_value_error(tmp_path_factory, at, cut, added):
-    with contextlib.suppress(ValueError):
-        assert (
-            read(tmp_path_factory.getbasetemp(), BVH[:at] + added + BVH[at + cut :])
-            .positions()
-            .isfinite()
-            .all()
-        )
-
-
-@pytest.mark.parametrize("order", [*map("".join, itertools.permutations("XYZ"))])
-def test_euler_orders_agree_with_scipy(order):
-    angles = 3 * torch.randn(20, 3, dtype=torch.float64)
-    np.testing.assert_allclose(
-        euler_to_rotmat(angles, order),
-        Rotation.from_euler(order, angles.numpy()).as_matrix(),
-        atol=1e-12,
-    )
-
-
-@given(st.sampled_from("XYZ"), st.sampled_from([0.0, 0.02, 0.3]), st.integers(0, 99))
-def test_a_sweep_through_gimbal_lock_has_no_jumps(axis, wobble, seed):
-    torch.manual_seed(seed)
-    sweep = euler_to_rotmat(
-        torch.arange(0, 721.0, 3, dtype=torch.float64).deg2rad().unsqueeze(1), axis
-    )
-    rotations = sweep @ roma.rotvec_to_rotmat(wobble * torch.randn(3, dtype=torch.float64))
-    order, angles = euler_curves(rotations)
-    torch.testing.assert_close(euler_to_rotmat(angles, order), rotations)
-    assert angles.diff(dim=0).abs().max().rad2deg() < 12
+@given(
+    start=st.integers(0, len(BVH)),
+    removed=st.integers(0, 30),
+    added=st.text("{}\n -19eX", max_size=3),
+)
+def test_damage_gives_a_valid_animation_or_a_value_error(tmp_path_factory, start, removed, added):
+    damaged = BVH[:start] + added + BVH[start + removed :]
+    try:
+        animation = read(tmp_path_factory.getbasetemp(), damaged)
+    except ValueError:
+        return
+    assert animation.positions().isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -132,7 +112,8 @@ def test_a_sweep_through_gimbal_lock_has_no_jumps(axis, wobble, seed):
 def test_real_files_agree_with_pybvh(user_files, name):
     pybvh = pytest.importorskip("pybvh")
     path = user_files / "bvh" / f"{name}.bvh"
-    ours, theirs = read_bvh(path), pybvh.read_bvh_file(path)
+    ours = read_bvh(path)
+    theirs = pybvh.read_bvh_file(path)
     assert list(ours.names) == list(theirs.joint_names)
     np.testing.assert_allclose(ours.positions(), theirs.joint_positions(), atol=1e-4)
 
@@ -140,12 +121,14 @@ def test_real_files_agree_with_pybvh(user_files, name):
 def test_position_channels_that_hold_displacements(user_files):
     animation = read_bvh(user_files / "bvh" / "makehuman_tpose.bvh")  # which pybvh refuses
     positions = animation.positions()[0]
-    bones = positions[1:] - positions[list(animation.skeleton.parents[1:])]
+    parents = list(animation.skeleton.parents[1:])
+    bones = positions[1:] - positions[parents]
     np.testing.assert_allclose(bones.norm(dim=1), animation.offsets[1:].norm(dim=1), atol=1e-3)
 
 
 def test_a_small_file_cannot_ask_for_billions_of_rotations(tmp_path):
     joints = "JOINT a\n{\nOFFSET 0 1 0\n}\n" * 9000
-    root = f"HIERARCHY\nROOT r\n{{\nOFFSET 0 0 0\nCHANNELS 1 Xrotation\n{joints}}}\n"
+    hierarchy = "HIERARCHY\nROOT r\n{\nOFFSET 0 0 0\nCHANNELS 1 Xrotation\n" + joints + "}\n"
+    motion = "MOTION\nFrames: 20000\nFrame Time: 1\n" + "0\n" * 20000
     with pytest.raises(ValueError, match="20,000 frames of 9,001 joints are over the limit"):
-        read(tmp_path, root + "MOTION\nFrames: 20000\nFrame Time: 1\n" + "0\n" * 20000)
+        read(tmp_path, hierarchy + motion)

@@ -1,7 +1,9 @@
-import contextlib
+"""OBJ, PLY and GLB files, whole and damaged."""
+
 import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import trimesh
@@ -42,34 +44,40 @@ property list uchar int vertex_indices
 property short material
 end_header
 """
-PLY = (
-    PLY_HEADER.format("ascii")
-    + "".join(f"7 {x} {y} {z}\n" for x, y, z in POINTS)
-    + "3 4 2 5 1\n4 0 1 2 4 1\n"
-)
+PLY_VERTICES = "".join(f"7 {x} {y} {z}\n" for x, y, z in POINTS)
+PLY_FACES = "3 4 2 5 1\n4 0 1 2 4 1\n"
+PLY = PLY_HEADER.format("ascii") + PLY_VERTICES + PLY_FACES
+GLB = trimesh.creation.box().export(file_type="glb")
 
 
-def binary_ply(order):
-    header = PLY_HEADER.format(
-        "binary_little_endian" if order == "<" else "binary_big_endian"
-    ).encode()
-    vertices = b"".join(struct.pack(f"{order}Bffd", 10, *point) for point in POINTS)
-    return (
-        header
-        + vertices
-        + b"".join(struct.pack(f"{order}B{len(p)}ih", len(p), *p, 1) for p in POLYGONS)
-    )
+def binary_ply(byte_order):
+    """The same mesh as ``PLY``. ``byte_order`` is ``"<"`` or ``">"``."""
+    encoding = "binary_little_endian" if byte_order == "<" else "binary_big_endian"
+    content = PLY_HEADER.format(encoding).encode()
+    for point in POINTS:
+        content += struct.pack(f"{byte_order}Bffd", 10, *point)
+    for polygon in POLYGONS:
+        content += struct.pack(f"{byte_order}B{len(polygon)}ih", len(polygon), *polygon, 1)
+    return content
+
+
+def compressed_glb():
+    """Only as much of one as says that it is compressed."""
+    description = b'{"extensionsRequired": ["KHR_draco_mesh_compression"]}'
+    header = struct.pack("<4sIII4s", b"glTF", 2, 20, len(description), b"JSON")
+    return header + description
 
 
 def read(folder, name, content):
+    """Reads text or bytes as a file of that name."""
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return read_mesh(folder / name)
 
 
 def assert_is_sample(mesh):
-    assert (
-        mesh.pos.tolist() == POINTS and mesh.face.T.tolist() == TRIANGLES and mesh.num_edges == 14
-    )
+    assert mesh.pos.tolist() == POINTS
+    assert mesh.face.T.tolist() == TRIANGLES
+    assert mesh.num_edges == 14
 
 
 @pytest.mark.parametrize(("suffix", "text"), [("obj", OBJ), ("ply", PLY)], ids=["obj", "ply"])
@@ -91,38 +99,47 @@ def test_text_as_people_save_it(tmp_path, suffix, text, save):
     assert_is_sample(read(tmp_path, f"mön maillage.{suffix.upper()}", save(text)))
 
 
-@pytest.mark.parametrize("order", "<>")
-def test_binary_ply_with_mixed_polygons(tmp_path, order):
-    assert_is_sample(read(tmp_path, "a.ply", binary_ply(order)))
+@pytest.mark.parametrize("byte_order", "<>")
+def test_binary_ply_with_mixed_polygons(tmp_path, byte_order):
+    assert_is_sample(read(tmp_path, "a.ply", binary_ply(byte_order)))
 
 
 @given(
-    st.sampled_from(["obj", "ply", "glb"]), st.integers(0, 99), st.sampled_from([1e-20, 1.0, 1e20])
+    suffix=st.sampled_from(["obj", "ply", "glb"]),
+    seed=st.integers(0, 99),
+    scale=st.sampled_from([1e-20, 1.0, 1e20]),
 )
 def test_round_trip(tmp_path_factory, suffix, seed, scale):
     torch.manual_seed(seed)
-    vertices, faces = scale * torch.randn(20, 3), torch.randint(18, (15, 3))
+    vertices = scale * torch.randn(20, 3)
     vertices[3] = vertices[4]
+    faces = torch.randint(18, (15, 3))  # the last two vertices are in no face
     path = tmp_path_factory.mktemp("mesh") / "new" / f"a.{suffix}"
     write_mesh(path, vertices, faces)
     write_mesh(path, read_mesh(path))
+
     mesh = read_mesh(path)
-    assert torch.equal(mesh.pos, vertices) and torch.equal(mesh.face.T, faces)
+    assert torch.equal(mesh.pos, vertices)
+    assert torch.equal(mesh.face.T, faces)
+
     welded = read_mesh(path, weld=True)
-    assert welded.num_nodes == 19 and torch.equal(welded.pos[welded.face], mesh.pos[mesh.face])
+    assert welded.num_nodes == 19
+    assert torch.equal(welded.pos[welded.face], mesh.pos[mesh.face])
 
 
 def test_a_glb_scene_is_read_in_world_space(tmp_path):
-    scene, box = trimesh.Scene(), trimesh.creation.box()
+    box = trimesh.creation.box()
+    mirror_stretch_and_shift = [[-2, 0, 0, 5], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    scene = trimesh.Scene()
     scene.add_geometry(box)
-    scene.add_geometry(box, transform=[[-2, 0, 0, 5], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    scene.add_geometry(box, transform=mirror_stretch_and_shift)
+
     mesh = read(tmp_path, "a.glb", scene.export(file_type="glb"))
-    assert mesh.num_nodes == 16 and mesh.pos[:, 0].max() == 6
+
+    assert mesh.num_nodes == 16
+    assert mesh.pos[:, 0].max() == 6
+    # A box that is inside out would count as negative.
     assert trimesh.Trimesh(mesh.pos, mesh.face.T, process=False).volume == pytest.approx(3)
-
-
-GLB = trimesh.creation.box().export(file_type="glb")
-DRACO = b'{"extensionsRequired": ["KHR_draco_mesh_compression"]}'
 
 
 @pytest.mark.parametrize(
@@ -149,7 +166,7 @@ DRACO = b'{"extensionsRequired": ["KHR_draco_mesh_compression"]}'
         ("a.ply", PLY.replace("3 4 2 5", "3 4 2.5 5"), "whole number"),
         ("a.glb", OBJ, "glTF"),
         ("a.glb", GLB[:-9], "cut short"),
-        ("a.glb", b"glTF" + struct.pack("<III", 2, 20, len(DRACO)) + b"JSON" + DRACO, "draco"),
+        ("a.glb", compressed_glb(), "draco"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
@@ -158,24 +175,24 @@ def test_bad_files_are_named(tmp_path, name, content, message):
         read(tmp_path, name, content)
 
 
+SAMPLES = [("obj", OBJ.encode()), ("ply", PLY.encode()), ("ply", binary_ply("<")), ("glb", GLB)]
+
+
 @settings(max_examples=300)
-@given(
-    st.sampled_from(
-        [("obj", OBJ.encode()), ("ply", PLY.encode()), ("ply", binary_ply("<")), ("glb", GLB)]
-    ),
-    st.data(),
-)
+@given(sample=st.sampled_from(SAMPLES), data=st.data())
 def test_damage_gives_a_valid_mesh_or_a_value_error(tmp_path_factory, sample, data):
     suffix, content = sample
-    at = data.draw(st.integers(0, len(content)))
-    content = (
-        content[:at]
-        + data.draw(st.binary(max_size=3))
-        + content[at + data.draw(st.integers(0, 3)) :]
-    )
-    with contextlib.suppress(ValueError):
-        mesh = read(tmp_path_factory.getbasetemp(), f"damaged.{suffix}", content)
-        assert mesh.validate() and mesh.pos.isfinite().all()
+    start = data.draw(st.integers(0, len(content)))
+    added = data.draw(st.binary(max_size=3))
+    removed = data.draw(st.integers(0, 3))
+    damaged = content[:start] + added + content[start + removed :]
+
+    try:
+        mesh = read(tmp_path_factory.getbasetemp(), f"damaged.{suffix}", damaged)
+    except ValueError:
+        return
+    assert mesh.validate()
+    assert mesh.pos.isfinite().all()
 
 
 def test_size_limit(tmp_path):
@@ -213,9 +230,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 def test_real_files(user_files, name, vertices, triangles, edges):
     path = user_files / "meshes" / name
     mesh = read_mesh(path)
-    assert (mesh.num_nodes, mesh.face.shape[1], mesh.num_edges) == (vertices, triangles, 2 * edges)
-    if name.endswith("obj"):
-        rows = [
-            line.split()[1:4] for line in path.read_text().splitlines() if line.startswith("v ")
-        ]
-        assert torch.equal(mesh.pos, torch.tensor([[float(x) for x in row] for row in rows]))
+    assert mesh.num_nodes == vertices
+    assert mesh.face.shape[1] == triangles
+    assert mesh.num_edges == 2 * edges
+
+    if path.suffix == ".obj":
+        vertex_lines = [line for line in path.read_text().splitlines() if line.startswith("v ")]
+        expected = np.loadtxt(vertex_lines, usecols=(1, 2, 3))
+        assert torch.equal(mesh.pos, torch.from_numpy(expected).float())
