@@ -68,6 +68,7 @@ def _load(path: Path) -> tuple[np.ndarray, list[str]]:
 
 
 def _unpack(archive: NpzFile) -> tuple[np.ndarray, list[str]]:
+    assert archive.zip is not None  # it is None only after closing
     if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
         raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
 

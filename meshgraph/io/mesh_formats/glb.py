@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def _check_supported(gltf: dict[str, Any]) -> None:
 
 def _instances(scene: "trimesh.Scene") -> list[tuple[np.ndarray, Any]]:
     """The transform ``[4, 4]`` and the geometry of each node, in the file's order of geometries."""
-    transforms: dict[str, list[np.ndarray]] = {name: [] for name in scene.geometry}
+    transforms: dict[Hashable, list[np.ndarray]] = {name: [] for name in scene.geometry}
     for node in scene.graph.nodes_geometry:
         transform, name = scene.graph[node]
         transforms[name].append(transform)

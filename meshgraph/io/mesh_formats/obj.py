@@ -36,8 +36,12 @@ def parse(content: bytes) -> Polygons:
             if keyword in _VERTEX_KEYWORDS:
                 coordinates.extend(map(float, values[:3]))
             else:
-                corners.extend(_parse_polygon(values, vertices_so_far=len(coordinates) // 3))
-                sizes.append(len(values))
+                # A corner is vertex/texture/normal, of which the last two are optional.
+                polygon = [int(value.partition("/")[0]) for value in values]
+                if min(polygon) < 1:
+                    polygon = _resolve_negatives(polygon, vertices_so_far=len(coordinates) // 3)
+                corners.extend(polygon)
+                sizes.append(len(polygon))
         except (ValueError, OverflowError) as error:
             raise ValueError(f"line {number}, {text[:60]!r}: {error}") from None
 
@@ -46,13 +50,8 @@ def parse(content: bytes) -> Polygons:
     return Polygons(np.array(coordinates).reshape(-1, 3), np.array(corners) - 1, np.array(sizes))
 
 
-def _parse_polygon(values: list[str], vertices_so_far: int) -> list[int]:
-    """Vertex numbers from 1, out of corners such as ``7`` or ``7/2/5`` (vertex/texture/normal)."""
-    polygon = [int(value.partition("/")[0]) for value in values]
-    if min(polygon) >= 1:
-        return polygon
-
-    # Negative numbers count back from the latest vertex.
+def _resolve_negatives(polygon: list[int], vertices_so_far: int) -> list[int]:
+    """Negative vertex numbers count back from the latest vertex."""
     polygon = [vertices_so_far + 1 + i if i < 0 else i for i in polygon]
     if min(polygon) < 1:
         raise ValueError("it names no vertex; OBJ counts them from 1")

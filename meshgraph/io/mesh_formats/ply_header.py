@@ -1,12 +1,16 @@
 """The header of a PLY file, which declares the tables that its body holds."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 _END_LINE = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\r|\n)", re.IGNORECASE)
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_BYTE_ORDERS: dict[str, Literal["native", "little", "big"]] = {
+    "ascii": "native",
+    "binary_little_endian": "little",
+    "binary_big_endian": "big",
+}
 _CLASSIC_TYPES = {
     "char": "int8",
     "uchar": "uint8",
