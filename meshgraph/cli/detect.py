@@ -11,7 +11,7 @@ from meshgraph.cli.media_files import RENDERED, is_video, list_media, process_me
 from meshgraph.io import images
 from meshgraph.io.keypoint_formats.openpose import write_openpose
 from meshgraph.io.video import Video, write_video
-from meshgraph.pipelines.detection import Detect, detector
+from meshgraph.pipelines.detection import Detector, detector
 from meshgraph.pipelines.video_tracking import rescale_keypoints
 from meshgraph.viz.figures import draw_people
 
@@ -47,7 +47,7 @@ def _check_single_output(source: Path, output: Path) -> None:
     source.stat()  # raises if the file is missing, before the model is loaded
 
 
-def _detect_into_file(source: Path, output: Path, detect: Detect) -> int:
+def _detect_into_file(source: Path, output: Path, detect: Detector) -> int:
     picture = images.read_image(source)
     people = detect(picture)
     if output.suffix.lower() == ".json":
@@ -57,7 +57,7 @@ def _detect_into_file(source: Path, output: Path, detect: Detect) -> int:
     return len(people)
 
 
-def _detect_into_folder(media: dict[Path, str], folder: Path, detect: Detect) -> int:
+def _detect_into_folder(media: dict[Path, str], folder: Path, detect: Detector) -> int:
     def process(path: Path, name: str) -> int:
         process_file = _process_video if is_video(path) else _process_picture
         return process_file(path, str(folder / name), detect)
@@ -65,7 +65,7 @@ def _detect_into_folder(media: dict[Path, str], folder: Path, detect: Detect) ->
     return process_media(media, process)
 
 
-def _process_picture(path: Path, prefix: str, detect: Detect) -> int:
+def _process_picture(path: Path, prefix: str, detect: Detector) -> int:
     """Writes the keypoints and an overlay, and returns the number of poses."""
     picture = images.read_image(path)
     people = detect(picture)
@@ -74,7 +74,7 @@ def _process_picture(path: Path, prefix: str, detect: Detect) -> int:
     return len(people)
 
 
-def _process_video(path: Path, prefix: str, detect: Detect) -> int:
+def _process_video(path: Path, prefix: str, detect: Detector) -> int:
     """Writes each frame's keypoints and a video of overlays, and returns the number of poses."""
     clip = Video(path)
     count = 0

@@ -6,7 +6,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from meshgraph.io import Video
-from meshgraph.pipelines.detection import Detect
+from meshgraph.pipelines.detection import Detector
 
 FRAME_SIDE = 1280
 """Videos are worked on and drawn at this long side, unless the model is to see more."""
@@ -20,7 +20,7 @@ def frames_with_progress(
     return tqdm(frames, desc=activity, total=clip.length, unit=" frames", leave=False, disable=None)
 
 
-def frames_to_detect(clip: Video, detect: Detect) -> Iterable[Image.Image]:
+def frames_to_detect(clip: Video, detect: Detector) -> Iterable[Image.Image]:
     """The frames, shrunk to no less than the detector can use."""
-    longest = max(FRAME_SIDE, 2 * detect.keywords["size"])
+    longest = max(FRAME_SIDE, 2 * detect.size)
     return frames_with_progress(clip, "detecting", longest)

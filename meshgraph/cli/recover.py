@@ -15,7 +15,7 @@ from meshgraph.io import images, write_mesh
 from meshgraph.io.arrays import write_arrays
 from meshgraph.io.video import Video, write_video
 from meshgraph.models import DeFormer
-from meshgraph.pipelines.detection import Detect, detector
+from meshgraph.pipelines.detection import Detector, detector
 from meshgraph.pipelines.recovery import Person, boxes_around, load_recoverer, recover
 from meshgraph.pipelines.video_boxes import FixedBoxes, TrackedBoxes, VideoBoxes
 from meshgraph.pipelines.video_tracking import track_video
@@ -62,7 +62,7 @@ class _Job:
     folder: Path
     mesh_format: str
     model: DeFormer
-    detect: Detect | None
+    detect: Detector | None
     """``None`` if the user gave boxes."""
     given_boxes: list[list[float]]
 

@@ -34,7 +34,6 @@ type MachineSource = PoseMachine | str | os.PathLike[str]
 """A pose machine, a preset's name or a checkpoint."""
 
 type DetectorSource = Detector | MachineSource
-type Detect = Any  # what the commands call a Detector
 
 
 def detect(

@@ -45,7 +45,6 @@ class PoseMachineDetector:
         self.size = size
         self.stages = stages
         self.threshold = threshold
-        self.keywords = {"size": size}  # where the commands read the size
 
     @torch.no_grad()
     def __call__(self, picture: Image.Image) -> np.ndarray:

@@ -52,7 +52,6 @@ def test_the_command_writes_what_a_users_detector_finds(picture, tmp_path):
     assert person["pose_keypoints_2d"][:3] == [100, 50, 1]
 
 
-@pytest.mark.xfail(reason="the commands read a detector's size from its keywords")
 def test_the_command_gives_a_users_detector_each_frame(picture, tmp_path):
     pytest.importorskip("av")
     write_video(tmp_path / "film.mp4", [picture] * 3, 30)
