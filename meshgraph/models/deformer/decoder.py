@@ -1,7 +1,6 @@
 """Section 4.2: the decoder and its feedback loop."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,34 +12,24 @@ from meshgraph.models.deformer.ablations import (
     FullCrossAttention,
     FullSelfAttention,
 )
+from meshgraph.models.deformer.image_space import standardize
+from meshgraph.models.deformer.mlp import MLP
 from meshgraph.nn import BodySparseAttention, DeformableMeshAttention
 from meshgraph.nn.fusion.projection import project
 
-_SELF = {"sparse": BodySparseAttention, "full": FullSelfAttention}
-_CROSS = ("deformable", "bilinear", "full")
-_STEP = 0.05  # of the crop, for a unit of the regressor's output
+_SELF_ATTENTIONS = {"sparse": BodySparseAttention, "full": FullSelfAttention}
+_CROSS_ATTENTIONS = ("deformable", "bilinear", "full")
+_DISPLACEMENT_UNIT = 0.05  # of the crop, for an output of 1 from psi
+_INITIAL_BLOCK_GAIN = 0.1
 
 
-class MLP(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.first, self.second, self.dropout = (
-            Linear(inputs, hidden),
-            Linear(hidden, outputs),
-            dropout,
-        )
+def _shrink_output(block: nn.Module) -> None:
+    """Scales down the weight of a block's last linear layer, in place.
 
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = functional.dropout(
-            functional.gelu(project(self.first, x)), self.dropout, self.training
-        )
-        return project(self.second, hidden)
-
-    def zeroed(self) -> "MLP":
-        """Starts by giving 0."""
-        for parameter in self.second.parameters():
-            parameter.detach().zero_()
-        return self
+    With blocks that start at full size, normalising after each makes all queries alike.
+    """
+    *_, last_weight, _last_bias = block.parameters()
+    last_weight.detach().mul_(_INITIAL_BLOCK_GAIN)
 
 
 class DecoderLayer(nn.Module):
@@ -48,10 +37,14 @@ class DecoderLayer(nn.Module):
 
     .. math::
         X^{t+1} = X^t + \Psi(\Phi(X^t) \oplus x^t)
+
+    where :math:`X` are the queries' coordinates and :math:`x` their features. ``levels`` is the
+    number of feature maps, and the other arguments are those of ``DeFormer``.
     """
 
     def __init__(
         self,
+        *,
         channels: int,
         heads: int,
         levels: int,
@@ -62,12 +55,14 @@ class DecoderLayer(nn.Module):
         cross_attention: str,
     ) -> None:
         super().__init__()
-        if self_attention not in _SELF or cross_attention not in _CROSS:
+        if self_attention not in _SELF_ATTENTIONS or cross_attention not in _CROSS_ATTENTIONS:
             raise ValueError(
-                f"self_attention must be one of {list(_SELF)} and cross_attention of {_CROSS}, "
-                f"got {self_attention!r} and {cross_attention!r}"
+                f"self_attention must be one of {list(_SELF_ATTENTIONS)} and cross_attention of "
+                f"{_CROSS_ATTENTIONS}, got {self_attention!r} and {cross_attention!r}"
             )
-        self.self_attention = _SELF[self_attention](channels, heads)
+        self.dropout = dropout
+
+        self.self_attention = _SELF_ATTENTIONS[self_attention](channels, heads)
         self.cross_attention: nn.Module
         if cross_attention == "deformable":
             self.cross_attention = DeformableMeshAttention(channels, heads, levels, points)
@@ -75,29 +70,36 @@ class DecoderLayer(nn.Module):
             self.cross_attention = BilinearSampling(channels, levels)
         else:
             self.cross_attention = FullCrossAttention(channels, heads)
-        self.feedforward, self.dropout = MLP(channels, feedforward, channels, dropout), dropout
-        self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(3))
-        # Each block starts small. With full-size ones, normalising after them makes all queries
-        # alike.
-        for block in (self.self_attention, self.cross_attention, self.feedforward):
-            [*block.parameters()][-2].detach().mul_(0.1)  # its last weight
-        self.phi = Linear(3, channels // 4)
-        self.psi = MLP(channels + channels // 4, channels, 3).zeroed()
+        self.feedforward = MLP(channels, feedforward, channels, dropout)
 
-    def _add(self, step: int, x: Tensor, change: Tensor) -> Tensor:
-        return self.norms[step](x + functional.dropout(change, self.dropout, self.training))
+        blocks = (self.self_attention, self.cross_attention, self.feedforward)
+        self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in blocks)
+        for block in blocks:
+            _shrink_output(block)
+
+        coordinate_channels = channels // 4
+        self.phi = Linear(3, coordinate_channels)
+        self.psi = MLP(channels + coordinate_channels, channels, 3).zero_output()
+
+    def _add_and_norm(self, block: int, x: Tensor, update: Tensor) -> Tensor:
+        return self.norms[block](x + functional.dropout(update, self.dropout, self.training))
 
     def forward(
-        self, x: Tensor, nodes: Tensor, pos: Tensor, graph: Any, maps: Sequence[Tensor]
+        self, x: Tensor, nodes: Tensor, pos: Tensor, edge_index: Tensor, maps: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The queries' new features ``[B, Q, D]``, and their displacements ``[B, Q, 3]``."""
-        x = self._add(0, x, self.self_attention(x, graph, pos))
-        x = self._add(1, x, self.cross_attention(x, nodes[..., :2], maps, pos))
-        x = self._add(2, x, self.feedforward(x))
-        place = project(self.phi, centred(nodes)).relu()
-        return x, _STEP * self.psi(torch.cat([place.to(x.dtype), x], -1)).to(nodes.dtype)
+        """The queries' new features ``[B, Q, D]``, and their displacements ``[B, Q, 3]``.
 
+        Args:
+            x: ``[B, Q, D]``, the queries' features.
+            nodes: ``[B, Q, 3]``, their coordinates in image space.
+            pos: ``[Q, D]``, their position embeddings.
+            edge_index: Which of them attend to which.
+            maps: ``[B, D, h, w]`` for each level.
+        """
+        x = self._add_and_norm(0, x, self.self_attention(x, edge_index, pos))
+        x = self._add_and_norm(1, x, self.cross_attention(x, nodes[..., :2], maps, pos))
+        x = self._add_and_norm(2, x, self.feedforward(x))
 
-def centred(nodes: Tensor) -> Tensor:
-    """Image-space coordinates with a spread of about 1."""
-    return 4 * (nodes - nodes.new_tensor([0.5, 0.5, 0]))
+        coordinate_features = project(self.phi, standardize(nodes)).relu()
+        displacements = self.psi(torch.cat([coordinate_features.to(x.dtype), x], -1))
+        return x, _DISPLACEMENT_UNIT * displacements.to(nodes.dtype)

@@ -3,78 +3,98 @@
 import torch
 from torch import Tensor, nn
 
-from meshgraph.geometry import VertexMap, mesh_edges
+from meshgraph.geometry import mesh_edges
 from meshgraph.geometry.laplacian import smooth_along
 from meshgraph.geometry.resampling import blend
 from meshgraph.graphs.reposing import repose
-from meshgraph.models.deformer.decoder import MLP
+from meshgraph.models.deformer.mlp import MLP
 from meshgraph.models.deformer.template import Template
 
-_MOST_GROWTH = 6  # of the vertices in one linear layer
+_MAX_GROWTH = 6  # the factor by which one linear layer may multiply the number of vertices
+_SCALE_HIDDEN_CHANNELS = 32
+_SCALE_DAMPING = 10  # an output of 1 from the MLP changes the scale by about a tenth
 
 
 class LinearUpsampler(nn.Module):
-    """The paper's: linear layers along the vertex axis, such as 431, 1,723 and 6,890 wide, and then
-    Taubin smoothing. They start as interpolation. At full resolution it only smooths.
+    """The paper's upsampler: linear layers along the vertex axis, and then Taubin smoothing.
+
+    For SMPL the layers go from 431 to 1,723 and 6,890 vertices. They start as interpolation. At
+    full resolution there are none, and it only smooths.
     """
 
     edges: Tensor
 
     def __init__(self, template: Template, smoothing: int) -> None:
         super().__init__()
-        few, many = len(template.down_index), len(template.vertices)
-        self.smoothing, self.layers = smoothing, nn.Sequential()
-        self.register_buffer("edges", mesh_edges(template.faces, many), persistent=False)
-        if many > _MOST_GROWTH * few:
-            first = nn.Linear(few, round((few * many) ** 0.5), bias=False)
-            first.weight.detach()[:few] = torch.eye(few)
+        num_coarse = len(template.down_index)
+        num_dense = len(template.vertices)
+        self.smoothing = smoothing
+        self.register_buffer("edges", mesh_edges(template.faces, num_dense), persistent=False)
+
+        self.layers = nn.Sequential()
+        width = num_coarse
+        if num_dense > _MAX_GROWTH * num_coarse:
+            # This layer starts by copying the coarse vertices into its first outputs.
+            width = round((num_coarse * num_dense) ** 0.5)
+            first = nn.Linear(num_coarse, width, bias=False)
+            first.weight.detach()[:num_coarse] = torch.eye(num_coarse)
             self.layers.append(first)
-        if many > few:
-            last = nn.Linear(first.out_features if self.layers else few, many, bias=False)
-            last.weight.detach().zero_()[:, :few] = VertexMap(
-                template.up_index.long(), template.up_weight, few
-            ).to_dense()
+        if num_dense > num_coarse:
+            last = nn.Linear(width, num_dense, bias=False)
+            nn.init.zeros_(last.weight)
+            last.weight.detach()[:, :num_coarse] = template.up_map().to_dense()
             self.layers.append(last)
 
     def forward(self, vertices: Tensor, template: Template) -> Tensor:
+        """``[B, n, 3] -> [B, N, 3]``."""
         centre = vertices.mean(1, keepdim=True)
-        return centre + smooth_along(
-            self.layers((vertices - centre).mT).mT, self.edges, self.smoothing
-        )
+        dense = self.layers((vertices - centre).mT).mT
+        return centre + smooth_along(dense, self.edges, self.smoothing)
 
 
 class CompactUpsampler(nn.Module):
-    """Poses the whole template to the coarse mesh's joints, which brings back the face and hands,
-    and adds what the coarse mesh has beyond that: smoothed, and blended by three learned weights
-    for each vertex.
+    """An upsampler with three parameters for each vertex, which keeps face and hands intact.
+
+    It poses the whole template to the coarse mesh's joints. What that leaves unexplained in the
+    coarse mesh is smoothed, interpolated and added. ``shares`` corrects the interpolation weights.
     """
 
     def __init__(self, template: Template, smoothing: int) -> None:
         super().__init__()
-        self.smoothing, self.shares = smoothing, nn.Parameter(torch.zeros_like(template.up_weight))
+        self.smoothing = smoothing
+        self.shares = nn.Parameter(torch.zeros_like(template.up_weight))
 
     def forward(self, vertices: Tensor, template: Template) -> Tensor:
+        """``[B, n, 3] -> [B, N, 3]``."""
         with torch.no_grad():
-            rest, joints = (
-                template.landmarks @ template.split(template.nodes)[1],
-                template.landmarks @ vertices,
-            )
-            posed = repose(template.vertices, template.parts, rest, joints)
-        beyond = smooth_along(vertices - template.down(posed), template.mesh_edges, self.smoothing)
-        return posed + blend(beyond, template.up_index, template.up_weight + self.shares)
+            landmarks = template.landmarks @ vertices
+            posed = repose(template.vertices, template.parts, template.rest_landmarks(), landmarks)
+
+        residual = vertices - template.down(posed)
+        residual = smooth_along(residual, template.mesh_edges, self.smoothing)
+        return posed + blend(residual, template.up_index, template.up_weight + self.shares)
+
+
+def _mean_edge_length(nodes: Tensor, template: Template) -> Tensor:
+    return template.edge_lengths(template.split(nodes).vertices).mean(-1)
 
 
 class ScaleEstimator(nn.Module):
-    """Metres in a unit of image space: the template's edges over the mesh's, which an MLP tunes."""
+    """Metres in a unit of image space.
+
+    That is the template's mean edge length over the mesh's, times a correction from an MLP.
+    """
 
     def __init__(self, template: Template) -> None:
         super().__init__()
-        self.correction = MLP(template.nodes.numel(), 32, 1).zeroed()
+        self.correction = MLP(template.nodes.numel(), _SCALE_HIDDEN_CHANNELS, 1).zero_output()
 
     def forward(self, nodes: Tensor, template: Template) -> Tensor:
+        """``[B, Q, 3] -> [B]``. No gradient goes back to ``nodes``."""
         nodes = nodes.detach()
-        rest, found = (
-            template.edge_lengths(template.split(x)[1]).mean(-1) for x in (template.nodes, nodes)
-        )
-        shape = (nodes - nodes.mean(1, keepdim=True)) * (rest / found)[:, None, None]
-        return rest / found * (self.correction(shape.flatten(1))[:, 0] / 10).exp()
+        scale = _mean_edge_length(template.nodes, template) / _mean_edge_length(nodes, template)
+
+        centred = nodes - nodes.mean(1, keepdim=True)
+        in_metres = centred * scale[:, None, None]
+        log_correction = self.correction(in_metres.flatten(1))[:, 0] / _SCALE_DAMPING
+        return scale * log_correction.exp()

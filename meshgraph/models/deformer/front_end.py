@@ -21,20 +21,24 @@ class PoseFrontEnd(nn.Module):
 
     def __init__(self, machine: PoseMachine | Mapping[str, Any]) -> None:
         super().__init__()
-        self.machine = (
-            copy.deepcopy(machine) if isinstance(machine, PoseMachine) else PoseMachine(**machine)
-        )
-        self.machine.requires_grad_(True).head.requires_grad_(False)
-        self.config, trunk = {"machine": self.machine.config}, self.machine.backbone
-        self.strides, self._level = (
-            trunk.strides,
-            trunk.strides.index(round(2 * self.machine.stride)),
-        )
+        if isinstance(machine, PoseMachine):
+            self.machine = copy.deepcopy(machine)
+        else:
+            self.machine = PoseMachine(**machine)
+        self.machine.requires_grad_(True)
+        self.machine.head.requires_grad_(False)  # it is never run, so it would get no gradient
+        self.config = {"machine": self.machine.config}
+
+        trunk = self.machine.backbone
+        stage_stride = round(2 * self.machine.stride)  # the head doubles the stages' resolution
+        self._refined_level = trunk.strides.index(stage_stride)
+        self.strides = trunk.strides
         self.channels = list(trunk.channels)
-        self.channels[self._level] = self.machine.head.in_channels
+        self.channels[self._refined_level] = self.machine.head.in_channels
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        """From RGB ``[B, 3, H, W]`` to maps from fine to coarse."""
         maps = self.machine.backbone(images)
-        maps[self._level] = self.machine.features(maps)[-1]
+        maps[self._refined_level] = self.machine.features(maps)[-1]
         return maps

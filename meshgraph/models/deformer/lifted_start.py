@@ -1,77 +1,82 @@
-"""Initial coordinates from the other paper's pipeline: heatmaps, then the lifter, then skinning.
+"""Initial coordinates by way of 2D keypoints: heatmaps, then a lifter, then skinning.
 
 The decoder then starts from a whole, roughly posed body and only has to correct it, which takes
 far less training than finding the pose from the template.
 """
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import splu
 from torch import Tensor, nn
+from torch.nn import functional
 
 from meshgraph.geometry.cameras import fit_camera, to_image
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.reposing import LANDMARKS, repose
-from meshgraph.models.deformer.decoder import MLP, centred
+from meshgraph.models.deformer.image_space import standardize
+from meshgraph.models.deformer.membrane import membrane_weights
+from meshgraph.models.deformer.mlp import MLP
+from meshgraph.models.deformer.peaks import heatmap_peaks
 from meshgraph.models.deformer.template import Template
 from meshgraph.models.lifting.lifter import Lifter
 
-_SEEN, _FEWEST = 0.15, 4  # a peak's least height; the best limb joints count however low they are
-DEPTH_UNIT, _MOST_PULL = 0.2, 0.2  # of the crop
-_PINNED, _FAINT = 100.0, 1e-3
-_JOINT_STEP, _VERTEX_STEP = 0.2, 0.02  # corrections are small, and a vertex's own are smaller
+DEPTH_UNIT = 0.2
+"""The share of the crop's side that a value of 1 in a depth map stands for."""
+
+_INITIAL_HEAD_GAIN = 0.1
+_INITIAL_LOGIT = -5  # nearly every cell holds no keypoint
+
+_MIN_CONFIDENCE = 0.15
+_MIN_LIMB_JOINTS = 4  # this many count as seen, however low their confidence
+_MIN_CAMERA_SCALE = 0.1
+_FALLBACK_CAMERA = 0.5  # as scale, x and y, which puts a figure in the middle of an empty crop
+
+_MAX_PULL = 0.2  # of the crop
+_PULL_GAIN = 8  # the input to the network for the largest pull
+_CUE_CHANNELS = 7  # coordinates, pull and confidence
+
+# The share of a layer's displacements that is applied, since it only has to correct the start.
+_JOINT_GAIN = 0.2
+_VERTEX_GAIN = 0.02
 
 
-def heatmap_peaks(logits: Tensor, depths: Tensor) -> Tensor:
-    """``[B, J, h, w] -> [B, J, 4]``: each map's top from 0 to 1 across it, its depth and height."""
-    heat, (height, width) = logits.float().sigmoid(), logits.shape[2:]
-    top, place = heat.flatten(2).max(-1, keepdim=True)
-    rows, columns = (torch.arange(n, device=heat.device) for n in (height, width))
-    near = ((rows - place // width).abs() <= 2)[..., None] & ((columns - place % width).abs() <= 2)[
-        ..., None, :
-    ]
-    share = (heat - top[..., None] / 3).clamp(min=0) * near
-    share = share / share.sum((2, 3), keepdim=True).clamp(min=1e-30)
-    x = (share.sum(2) * (columns + 0.5)).sum(-1) / width
-    y = (share.sum(3) * (rows + 0.5)).sum(-1) / height
-    return torch.stack([x, y, (share * depths).sum((2, 3)), top[..., 0]], -1)
+class Start(NamedTuple):
+    """What :class:`LiftedStart` finds in ``B`` crops."""
+
+    nodes: Tensor
+    """``[B, Q, 3]``: the queries' initial coordinates in image space."""
+    peaks: Tensor
+    """``[B, J, 4]``: x, y, depth and confidence of each joint, or zeros if COCO lacks it."""
+    heatmaps: Tensor
+    """``[B, 34, h, w]``: logits of COCO's keypoints, then their depths."""
 
 
-def _followers(template: Template) -> Tensor:
-    """``[n, J]``: how vertices move when joints do, if the mesh is a membrane that they are pinned
-    in.
-    """
-    joints, vertices = template.split(template.nodes)
-    pins, count = sparse.csr_array(template.coarse_regressor.double().numpy()), len(vertices)
-    links = sparse.csr_array(
-        (np.ones(template.mesh_edges.shape[1]), template.mesh_edges.numpy()), (count, count)
-    )
-    # A faint pull to the nearest joint holds loose pieces, such as eyes.
-    system = (
-        sparse.csgraph.laplacian(links) + _PINNED * pins.T @ pins + _FAINT * sparse.eye_array(count)
-    )
-    nearest = np.eye(len(joints))[torch.cdist(vertices, joints).argmin(1)]
-    return torch.from_numpy(
-        splu(sparse.csc_array(system)).solve(_PINNED * pins.T.toarray() + _FAINT * nearest)
-    ).float()
+def _pull(nodes: Tensor, peaks: Tensor) -> Tensor:
+    """``[B, J, 3]``: the way from each joint to its peak, limited, and scaled by the confidence."""
+    num_joints = peaks.shape[1]
+    offsets = peaks[..., :3] - nodes[:, :num_joints]
+    confidence = peaks[..., 3:]
+    return confidence * offsets.clamp(-_MAX_PULL, _MAX_PULL)
 
 
 class LiftedStart(nn.Module):
-    """Reads maps of COCO's keypoints and their depths, and poses the template to the keypoints.
+    """Predicts maps of COCO's keypoints and their depths, and poses the template to the keypoints.
 
-    What the maps say of each limb joint is also its query's cue in every layer.
+    The peaks of the maps also guide every decoder layer: :meth:`add_cues` comes before a layer, and
+    :meth:`move_with_joints` after it.
 
     Args:
+        channels: The decoder's width, and ``layers`` its depth.
         lifter: A trained one, which is copied and stays as it is; or the arguments of a new one.
+        skeleton: The joints that are queries.
     """
 
-    follows: Tensor
-    named: Tensor
+    vertices_from_joints: Tensor
+    """``[n, J]``, for displacements."""
+    joints_from_keypoints: Tensor
+    """``[J, 17]``: 1 where a joint and a keypoint have the same name."""
 
     def __init__(
         self,
@@ -79,64 +84,88 @@ class LiftedStart(nn.Module):
         layers: int,
         lifter: Lifter | Mapping[str, Any],
         template: Template,
-        joints: Skeleton,
+        skeleton: Skeleton,
     ) -> None:
         super().__init__()
         self.lifter = copy.deepcopy(lifter) if isinstance(lifter, Lifter) else Lifter(**lifter)
         if self.lifter.encoding != "robust" or self.lifter.skeleton != LANDMARKS:
             raise ValueError("the lifter must have the encoding 'robust' and the skeleton h36m17")
-        names = self.lifter.requires_grad_(False).eval().inputs.names
-        self.register_buffer("follows", _followers(template), persistent=False)
-        named = torch.tensor([[joint == name for name in names] for joint in joints.names])
-        self.register_buffer("named", named.float(), persistent=False)
-        self._limbs = [LANDMARKS.index(names[joint]) for joint in self.lifter.limbs]
-        self.head = nn.Conv2d(channels, 2 * len(names), 1)
-        self.head.weight.detach().mul_(0.1)
-        self.head.bias.detach().zero_()[: len(names)] = -5  # type: ignore[union-attr]
-        self.embed = nn.ModuleList(MLP(7, channels, channels) for _ in range(layers))
+        self.lifter.requires_grad_(False)
+        self.lifter.eval()
+
+        keypoint_names = self.lifter.inputs.names
+        self._limb_landmarks = [LANDMARKS.index(keypoint_names[i]) for i in self.lifter.limbs]
+        same_name = torch.zeros(len(skeleton), len(keypoint_names), dtype=torch.float32)
+        for joint, name in enumerate(skeleton.names):
+            if name in keypoint_names:
+                same_name[joint, keypoint_names.index(name)] = 1
+        self.register_buffer("vertices_from_joints", membrane_weights(template), persistent=False)
+        self.register_buffer("joints_from_keypoints", same_name, persistent=False)
+
+        self.head = nn.Conv2d(channels, 2 * len(keypoint_names), kernel_size=1)
+        assert self.head.bias is not None
+        with torch.no_grad():
+            self.head.weight.mul_(_INITIAL_HEAD_GAIN)
+            self.head.bias.zero_()
+            self.head.bias[: len(keypoint_names)] = _INITIAL_LOGIT
+
+        self.embed = nn.ModuleList(MLP(_CUE_CHANNELS, channels, channels) for _ in range(layers))
+        # For each layer and axis, the share of the pull by which the joints move.
         self.trust = nn.Parameter(torch.zeros(layers, 3))
 
-    def train(self, mode: bool = True) -> "LiftedStart":
-        super().train(mode).lifter.eval()
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.lifter.eval()
         return self
 
-    @torch.no_grad()
-    def _posed(self, peaks: Tensor, template: Template) -> Tensor:
-        limbs, heights = self.lifter.limbs, peaks[..., 3]
-        heights = heights * (
-            heights >= heights[:, limbs].topk(_FEWEST).values[:, -1:].clamp(max=_SEEN)
-        )
-        joints = self.lifter(torch.cat([peaks[..., :2], heights[..., None]], -1))
-        camera = fit_camera(joints[:, self._limbs], peaks[:, limbs], heights[:, limbs])
-        camera = camera.where(camera[:, :1] > 0.1, 0.5)  # an empty crop gets a centred figure
-        rest = template.landmarks @ template.split(template.nodes)[1]
-        return to_image(repose(template.nodes, template.node_parts, rest, joints), camera)
-
-    def forward(self, finest: Tensor, template: Template) -> tuple[Tensor, Tensor, Tensor]:
-        """The queries' coordinates ``[B, Q, 3]``, the joints' cues ``[B, J, 4]``, and the maps."""
-        maps = self.head(finest)
-        with torch.autocast(finest.device.type, enabled=False):
-            logits, depths = maps.detach().chunk(2, 1)
+    def forward(self, finest_map: Tensor, template: Template) -> Start:
+        """From the pyramid's first map ``[B, D, h, w]``. Only the heatmaps have a gradient."""
+        heatmaps = self.head(finest_map)
+        with torch.autocast(finest_map.device.type, enabled=False):
+            logits, depths = heatmaps.detach().chunk(2, 1)
             peaks = heatmap_peaks(logits, DEPTH_UNIT * depths).to(template.nodes)
-            return self._posed(peaks, template), self.named @ peaks, maps
+            nodes = self._pose_template(peaks, template)
+            return Start(nodes, self.joints_from_keypoints @ peaks, heatmaps)
 
-    def step(
-        self,
-        index: int,
-        layer: Callable[[Tensor], tuple[Tensor, Tensor]],
-        x: Tensor,
-        nodes: Tensor,
-        cues: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """Runs a decoder layer on ``x`` and the cues. The joints carry the vertices along."""
-        count, sure = cues.shape[1], cues[..., 3:]
-        pull = sure * (cues[..., :3] - nodes[:, :count]).clamp(-_MOST_PULL, _MOST_PULL)
-        told = nn.functional.pad(
-            torch.cat([8 * pull / _MOST_PULL, sure], -1), (0, 0, 0, len(self.follows))
-        )
-        x, moves = layer(x + self.embed[index](torch.cat([centred(nodes), told], -1)))
-        with torch.autocast(x.device.type, enabled=False):
-            joints = _JOINT_STEP * moves[:, :count] + self.trust[index] * pull
-            return x, torch.cat(
-                [joints, self.follows @ joints + _VERTEX_STEP * moves[:, count:]], 1
-            )
+    def add_cues(self, layer: int, x: Tensor, nodes: Tensor, peaks: Tensor) -> Tensor:
+        """Adds to the features ``[B, Q, D]`` where each query is, and where its peak pulls it."""
+        confidence = peaks[..., 3:]
+        scaled_pull = _PULL_GAIN * _pull(nodes, peaks) / _MAX_PULL
+        joint_cues = torch.cat([scaled_pull, confidence], -1)
+        num_vertices = len(self.vertices_from_joints)
+        cues = functional.pad(joint_cues, (0, 0, 0, num_vertices))  # vertices have no peaks
+        return x + self.embed[layer](torch.cat([standardize(nodes), cues], -1))
+
+    def move_with_joints(
+        self, layer: int, displacements: Tensor, nodes: Tensor, peaks: Tensor
+    ) -> Tensor:
+        """Changes a layer's displacements ``[B, Q, 3]`` so that joints carry the vertices along."""
+        num_joints = peaks.shape[1]
+        with torch.autocast(displacements.device.type, enabled=False):
+            predicted = _JOINT_GAIN * displacements[:, :num_joints]
+            joints = predicted + self.trust[layer] * _pull(nodes, peaks)
+            carried = self.vertices_from_joints @ joints
+            vertices = carried + _VERTEX_GAIN * displacements[:, num_joints:]
+            return torch.cat([joints, vertices], 1)
+
+    def _drop_doubtful(self, confidence: Tensor) -> Tensor:
+        """``[B, 17]``, with 0 for each keypoint that the lifter should take as missing."""
+        best_limbs = confidence[:, self.lifter.limbs].topk(_MIN_LIMB_JOINTS).values
+        threshold = best_limbs[:, -1:].clamp(max=_MIN_CONFIDENCE)
+        return confidence * (confidence >= threshold)
+
+    @torch.no_grad()
+    def _pose_template(self, peaks: Tensor, template: Template) -> Tensor:
+        """From the keypoints' peaks ``[B, 17, 4]`` to the queries in image space ``[B, Q, 3]``."""
+        joints_2d = peaks[..., :2]
+        confidence = self._drop_doubtful(peaks[..., 3])
+        joints_3d = self.lifter(torch.cat([joints_2d, confidence[..., None]], -1))
+
+        limbs = self.lifter.limbs
+        limbs_3d = joints_3d[:, self._limb_landmarks]
+        camera = fit_camera(limbs_3d, joints_2d[:, limbs], confidence[:, limbs])
+        scale = camera[:, :1]
+        camera = camera.where(scale > _MIN_CAMERA_SCALE, _FALLBACK_CAMERA)
+
+        posed = repose(template.nodes, template.node_parts, template.rest_landmarks(), joints_3d)
+        return to_image(posed, camera)

@@ -1,55 +1,37 @@
 """The whole of DeFormer."""
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from meshgraph.graphs import Body, Skeleton
 from meshgraph.models.backbones.timm_backbone import Backbone
-from meshgraph.models.deformer.decoder import MLP, DecoderLayer
+from meshgraph.models.deformer.decoder import DecoderLayer
 from meshgraph.models.deformer.dense import CompactUpsampler, LinearUpsampler, ScaleEstimator
 from meshgraph.models.deformer.front_end import PoseFrontEnd
+from meshgraph.models.deformer.image_space import COORDINATE_GAIN, CROP_CENTRE, place_in_crop
 from meshgraph.models.deformer.lifted_start import LiftedStart
+from meshgraph.models.deformer.mlp import MLP
 from meshgraph.models.deformer.pyramid import FeaturePyramid
+from meshgraph.models.deformer.results import Decoded, DenseMeshes, Meshes
 from meshgraph.models.deformer.template import Template, bake
 from meshgraph.models.lifting.lifter import Lifter
 
 RESNET = {"name": "resnet50.a1_in1k", "levels": [1, 2, 3, 4]}
+_QUERIES = ("learned", "template")
+_STARTS = ("template", "point", "learned", "lifted")
 _UPSAMPLERS = {"linear": LinearUpsampler, "compact": CompactUpsampler}
-_CHOICES = {
-    "queries": ("learned", "template"),
-    "start": ("template", "point", "learned", "lifted"),
-    "upsampler": tuple(_UPSAMPLERS),
-}
-
-
-class Meshes(NamedTuple):
-    """``B`` results. Image space runs from 0 to 1 across the crop, with depth to scale."""
-
-    vertices: Tensor
-    """``[B, N, 3]``: metres in camera axes, with 0 between the hips."""
-    joints: Tensor
-    """``[B, J, 3]``, regressed from those."""
-    keypoints: Tensor
-    """``[B, 17, 2]``: ``coco17`` in image space, and NaN for those that the body lacks."""
-    scale: Tensor
-    """``[B]``: with ``origin`` ``[B, 3]``, ``vertices / scale + origin`` is in image space."""
-    origin: Tensor
-    nodes: list[Tensor]
-    """``[B, J + n, 3]`` in image space: the queries at the start, and after each layer."""
-    heatmaps: Tensor | None
-    """With ``start="lifted"``, ``[B, 34, h, w]``: logits of keypoints, then their depths."""
+_MAX_VIT_STRIDE = 16  # a backbone with one map of up to this stride counts as a plain ViT
 
 
 class DeFormer(nn.Module):
     """From a crop around a person to their mesh. The defaults are the paper's ResNet-50 model.
 
     Args:
-        body: By default the bundled one.
+        body: By default the bundled one. A checkpoint gives its own, as a skeleton and a template.
         vertices: How many are queries; ``None`` for all. ``sampling`` is for :meth:`Body.coarsen`.
         backbone: A timm name, the arguments of a :class:`~meshgraph.models.Backbone`, or a
             :class:`PoseFrontEnd`. Its ``levels`` are Table 3's switch.
@@ -100,141 +82,191 @@ class DeFormer(nn.Module):
         margin: float = 1.2,
         sampling: str | os.PathLike[str] | None = None,
     ) -> None:
-        config = {
-            k: v for k, v in locals().items() if k not in ("self", "body", "sampling", "__class__")
-        }
         super().__init__()
-        for name, choices in _CHOICES.items():
-            if config[name] not in choices:
-                raise ValueError(f"{name} must be one of {choices}, got {config[name]!r}")
-        if (start == "lifted") != (lifter is not None) or layers < 1:
+        _check_choice("queries", queries, _QUERIES)
+        _check_choice("start", start, _STARTS)
+        _check_choice("upsampler", upsampler, tuple(_UPSAMPLERS))
+        if layers < 1 or (start == "lifted") != (lifter is not None):
             raise ValueError("layers must be positive, and a lifter goes with start='lifted'")
-        if not isinstance(body, tuple):
-            body = (body or Body.default()).to("cpu", torch.float32)
-            whole = vertices is None or vertices == len(body.vertices)
-            coarse = body if whole else body.coarsen(vertices or 0, sampling)
-            body = (
-                body.skeleton,
-                Template(bake(body, coarse, start == "lifted" or upsampler == "compact")),
-            )
-        self.skeleton, self.template = body
-        self.size, self.margin, self.start = size, margin, start
-        self.hips = [i for i, name in enumerate(self.skeleton.names) if name.endswith("_hip")] or [
-            0
-        ]
+        self.size = size
+        self.margin = margin
+        self.start = start
 
-        self.backbone: Any = _backbone(backbone)
+        if not isinstance(body, tuple):
+            reposable = start == "lifted" or upsampler == "compact"
+            body = _prepare_body(body or Body.default(), vertices, sampling, reposable)
+        self.skeleton, self.template = body
+        hips = [index for index, name in enumerate(self.skeleton.names) if name.endswith("_hip")]
+        self.hips = hips or [0]  # without hips, the first joint is the origin
+
+        self.backbone: Any = _build_backbone(backbone)
+        widths = self.backbone.channels
         if cross_attention == "full":  # as in FastMETRO, it sees the coarsest map alone
-            self.pyramid = FeaturePyramid(
-                self.backbone.channels[-1:], channels, False, False, False, stages
-            )
+            self.pyramid = FeaturePyramid(widths[-1:], channels, stages=stages)
         else:
-            plain = len(self.backbone.channels) == 1 and self.backbone.strides[0] <= 16
+            is_plain_vit = len(widths) == 1 and self.backbone.strides[0] <= _MAX_VIT_STRIDE
             self.pyramid = FeaturePyramid(
-                self.backbone.channels, channels, top_down, plain, global_level, stages
+                widths,
+                channels,
+                top_down=top_down,
+                spread=is_plain_vit,
+                global_level=global_level,
+                stages=stages,
             )
-        count, learned = len(self.template.nodes), queries == "learned"
-        self.content = (
-            nn.Embedding(count, channels) if learned else MLP(channels, channels, channels)
-        )
-        self.position = nn.Embedding(count, channels) if learned else MLP(3, channels, channels)
-        self.lifted = (
-            None
-            if lifter is None
-            else LiftedStart(channels, layers, lifter, self.template, self.skeleton)
-        )
+
+        self.content: nn.Embedding | MLP
+        self.position: nn.Embedding | MLP
+        if queries == "learned":
+            self.content = nn.Embedding(len(self.template.nodes), channels)
+            self.position = nn.Embedding(len(self.template.nodes), channels)
+        else:
+            self.content = MLP(channels, channels, channels)
+            self.position = MLP(3, channels, channels)
+
+        self.lifted: LiftedStart | None = None
+        if lifter is not None:
+            self.lifted = LiftedStart(channels, layers, lifter, self.template, self.skeleton)
         self.guess = MLP(channels, channels, 3) if start == "learned" else None
-        options = (
-            channels,
-            heads,
-            self.pyramid.levels,
-            points,
-            feedforward,
-            dropout,
-            self_attention,
-            cross_attention,
+
+        self.layers = nn.ModuleList(
+            DecoderLayer(
+                channels=channels,
+                heads=heads,
+                levels=self.pyramid.levels,
+                points=points,
+                feedforward=feedforward,
+                dropout=dropout,
+                self_attention=self_attention,
+                cross_attention=cross_attention,
+            )
+            for _ in range(layers)
         )
-        self.layers = nn.ModuleList(DecoderLayer(*options) for _ in range(layers))
         self.upsampler = _UPSAMPLERS[upsampler](self.template, smoothing)
         self.scale = ScaleEstimator(self.template)
-        self.config = config | {
+
+        # What a checkpoint stores to build the model again. The body is in the state dict.
+        self.config = {
+            "vertices": vertices,
             "backbone": self.backbone.config,
-            "lifter": self.lifted and self.lifted.lifter.config,
+            "channels": channels,
+            "heads": heads,
+            "layers": layers,
+            "points": points,
+            "feedforward": feedforward,
+            "dropout": dropout,
+            "top_down": top_down,
+            "global_level": global_level,
+            "stages": stages,
+            "queries": queries,
+            "start": start,
+            "lifter": None if self.lifted is None else self.lifted.lifter.config,
+            "self_attention": self_attention,
+            "cross_attention": cross_attention,
+            "upsampler": upsampler,
+            "smoothing": smoothing,
+            "size": size,
+            "margin": margin,
         }
-
-    def _queries(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        if isinstance(self.content, nn.Embedding):
-            content, pos = self.content.weight[None], self.position.weight
-        else:
-            content, pos = (
-                self.content(maps[-1].mean((2, 3)))[:, None],
-                self.position(4 * self.template.nodes),
-            )
-        return content.expand(len(maps[0]), len(pos), -1), pos  # type: ignore[arg-type,return-value]
-
-    def _fixed_start(self, pos: Tensor) -> Tensor:
-        rest, middle = self.template.nodes, self.template.nodes.new_tensor([0.5, 0.5, 0])
-        if self.guess is not None:
-            return self.guess(pos).to(rest).sigmoid() - 0.5 + middle
-        low, high = rest.aminmax(dim=0)
-        facing = (
-            (rest - (low + high) / 2)
-            * rest.new_tensor([1, -1, -1])
-            / (self.margin * (high - low).max())
-        )
-        return middle + facing * (self.start == "template")
-
-    def decode(self, maps: Sequence[Tensor]) -> tuple[list[Tensor], Tensor | None]:
-        """From the pyramid's maps to :attr:`Meshes.nodes` and :attr:`Meshes.heatmaps`."""
-        (x, pos), heatmaps = self._queries(maps), None
-        if self.lifted is None:
-            nodes = self._fixed_start(pos).expand(len(x), -1, -1)
-        else:
-            nodes, cues, heatmaps = self.lifted(maps[0], self.template)
-        steps = [nodes]
-        for index, layer in enumerate(self.layers):
-            run = functools.partial(
-                layer, nodes=nodes, pos=pos, graph=self.template.edge_index, maps=maps
-            )
-            x, moves = (
-                run(x) if self.lifted is None else self.lifted.step(index, run, x, nodes, cues)
-            )
-            steps.append(nodes + moves)
-            nodes = steps[-1].detach()  # as in Deformable DETR; each layer has a loss of its own
-        return steps, heatmaps
-
-    def densify(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """From queries in image space to the first five fields of :class:`Meshes`."""
-        template = self.template
-        with torch.autocast(nodes.device.type, enabled=False):
-            dense, scale = (
-                self.upsampler(template.split(nodes)[1], template),
-                self.scale(nodes, template),
-            )
-            joints = template.regressor @ dense
-            origin, metres = joints[:, self.hips].mean(1, keepdim=True), scale[:, None, None]
-            known = template.keypoints.any(1, keepdim=True)
-            keypoints = (template.keypoints @ dense)[..., :2].where(known, torch.nan)
-            return (
-                (dense - origin) * metres,
-                (joints - origin) * metres,
-                keypoints,
-                scale,
-                origin[:, 0],
-            )
 
     def forward(self, images: Tensor | Sequence[Tensor]) -> Meshes:
         """``images`` may be the backbone's maps of them."""
         maps = self.backbone(images) if isinstance(images, Tensor) else images
         if not torch.is_autocast_enabled(maps[0].device.type):
-            maps = [x.to(self.template.nodes.dtype) for x in maps]
-        steps, heatmaps = self.decode(self.pyramid(maps))
-        return Meshes(*self.densify(steps[-1]), steps, heatmaps)
+            maps = [level.to(self.template.nodes.dtype) for level in maps]
+
+        decoded = self.decode(self.pyramid(maps))
+        dense = self.densify(decoded.nodes[-1])
+        return Meshes(*dense, nodes=decoded.nodes, heatmaps=decoded.heatmaps)
+
+    def decode(self, maps: Sequence[Tensor]) -> Decoded:
+        """From the pyramid's maps to :attr:`Meshes.nodes` and :attr:`Meshes.heatmaps`."""
+        x, pos = self._queries(maps)
+        if self.lifted is None:
+            nodes = self._fixed_start(pos).expand(len(x), -1, -1)
+            heatmaps = None
+        else:
+            nodes, peaks, heatmaps = self.lifted(maps[0], self.template)
+
+        edge_index = self.template.edge_index
+        trajectory = [nodes]
+        for index, layer in enumerate(self.layers):
+            if self.lifted is None:
+                x, displacements = layer(x, nodes, pos, edge_index, maps)
+            else:
+                x = self.lifted.add_cues(index, x, nodes, peaks)
+                x, displacements = layer(x, nodes, pos, edge_index, maps)
+                displacements = self.lifted.move_with_joints(index, displacements, nodes, peaks)
+            trajectory.append(nodes + displacements)
+            # As in Deformable DETR, each layer has a loss of its own.
+            nodes = trajectory[-1].detach()
+        return Decoded(trajectory, heatmaps)
+
+    def densify(self, nodes: Tensor) -> DenseMeshes:
+        """From queries ``[B, Q, 3]`` in image space to the first five fields of :class:`Meshes`."""
+        template = self.template
+        with torch.autocast(nodes.device.type, enabled=False):
+            vertices = self.upsampler(template.split(nodes).vertices, template)
+            scale = self.scale(nodes, template)
+            joints = template.regressor @ vertices
+            origin = joints[:, self.hips].mean(1, keepdim=True)
+            metres_per_unit = scale[:, None, None]
+
+            body_has_keypoint = template.keypoints.any(1, keepdim=True)
+            keypoints = (template.keypoints @ vertices)[..., :2]
+            keypoints = keypoints.where(body_has_keypoint, torch.nan)
+            return DenseMeshes(
+                vertices=(vertices - origin) * metres_per_unit,
+                joints=(joints - origin) * metres_per_unit,
+                keypoints=keypoints,
+                scale=scale,
+                origin=origin[:, 0],
+            )
+
+    def _queries(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The queries' initial features ``[B, Q, D]``, and their position embeddings ``[Q, D]``."""
+        if isinstance(self.content, nn.Embedding) and isinstance(self.position, nn.Embedding):
+            content = self.content.weight[None]
+            pos = self.position.weight
+        else:
+            global_features = maps[-1].mean((2, 3))
+            content = self.content(global_features)[:, None]
+            pos = self.position(COORDINATE_GAIN * self.template.nodes)
+        return content.expand(len(maps[0]), len(pos), -1), pos
+
+    def _fixed_start(self, pos: Tensor) -> Tensor:
+        """``[Q, 3]``: the initial coordinates, for those starts that do not depend on the image."""
+        rest = self.template.nodes
+        if self.start == "template":
+            return place_in_crop(rest, self.margin)
+
+        centre = rest.new_tensor(CROP_CENTRE)
+        if self.guess is None:  # start == "point"
+            return centre.repeat(len(rest), 1)
+        offsets = self.guess(pos).to(rest).sigmoid() - 0.5
+        return offsets + centre
 
 
-def _backbone(given: str | Mapping[str, Any] | PoseFrontEnd) -> Any:
-    if isinstance(given, str):
-        return Backbone(given)
-    if isinstance(given, Mapping):
-        return PoseFrontEnd(**given) if "machine" in given else Backbone(**given)
-    return given
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}")
+
+
+def _prepare_body(
+    body: Body, vertices: int | None, sampling: str | os.PathLike[str] | None, reposable: bool
+) -> tuple[Skeleton, Template]:
+    body = body.to("cpu", torch.float32)
+    if vertices is None or vertices == len(body.vertices):
+        coarse = body
+    else:
+        coarse = body.coarsen(vertices, sampling)
+    return body.skeleton, Template(bake(body, coarse, reposable))
+
+
+def _build_backbone(backbone: str | Mapping[str, Any] | PoseFrontEnd) -> Backbone | PoseFrontEnd:
+    if isinstance(backbone, str):
+        return Backbone(backbone)
+    if not isinstance(backbone, Mapping):
+        return backbone
+    if "machine" in backbone:
+        return PoseFrontEnd(**backbone)
+    return Backbone(**backbone)
