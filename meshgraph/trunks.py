@@ -4,18 +4,24 @@ import logging
 import os
 import pickle
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import Tensor
 
 from meshgraph.models.backbones.timm_backbone import Backbone
 
-_FILE = "model.safetensors"
 Folder = str | os.PathLike[str] | None
+
+_FILE = "model.safetensors"
+_MIN_SHARE_FOUND = 0.9  # of a backbone's weights, in the checkpoint of a pose network
+_READ_ERRORS = (pickle.UnpicklingError, RuntimeError, SafetensorError, AttributeError, EOFError)
 
 
 def _weights_file(name: str, folder: Folder) -> Path:
+    """The weights of the timm model ``name``: in ``folder`` if given, or else from the hub."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository = f"timm/{name}"
@@ -24,10 +30,13 @@ def _weights_file(name: str, folder: Folder) -> Path:
         "that folder with --trunk, or trunk= in Python"
     )
     if folder is not None:
-        if not (path := Path(folder) / _FILE).is_file():
+        path = Path(folder) / _FILE
+        if not path.is_file():
             raise FileNotFoundError(f"there is no {path}. {advice}")
         return path
-    if isinstance(cached := try_to_load_from_cache(repository, _FILE), str):
+
+    cached = try_to_load_from_cache(repository, _FILE)
+    if isinstance(cached, str):
         return Path(cached)  # without asking the hub on every start
     try:
         return Path(hf_hub_download(repository, _FILE))
@@ -48,7 +57,9 @@ def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
     Args:
         folder: Where ``model.safetensors`` lies. By default it is downloaded on first use.
     """
-    path, log = _weights_file(backbone.name, folder), logging.getLogger("timm.models._builder")
+    path = _weights_file(backbone.name, folder)
+
+    log = logging.getLogger("timm.models._builder")
     level = log.level
     log.setLevel(logging.ERROR)  # it would list the classifier's weights, which are not needed
     try:
@@ -58,10 +69,51 @@ def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
         raise ValueError(f"{path} does not hold the weights of {backbone.name}") from error
     finally:
         log.setLevel(level)
+
     backbone.net.load_state_dict(net.state_dict())
     if backbone.frozen and not backbone.keeps_precision and has_native_bfloat16():
         backbone.net.bfloat16()
     return backbone
+
+
+def _read_state_dict(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """From a safetensors file, or through PyTorch's restricted unpickler."""
+    try:
+        if Path(path).suffix.lower() == ".safetensors":
+            content: Any = load_file(path)
+        else:
+            content = torch.load(path, "cpu", weights_only=True)
+        return dict(content.get("state_dict", content))
+    except _READ_ERRORS as error:
+        raise ValueError(
+            f"cannot read {path}: it is damaged, or holds more than tensors"
+        ) from error
+
+
+def _with_dotted_keys(state: dict[str, Any]) -> dict[str, Any]:
+    """timm writes ``layers_0`` in a feature extractor where the whole model has ``layers.0``."""
+    return {key.replace("_", "."): value for key, value in state.items()}
+
+
+def _matches(wanted: dict[str, Tensor], stored: dict[str, Any], prefix: str) -> dict[str, Tensor]:
+    """For each key of ``wanted``, the tensor stored under ``prefix``, if its shape is right."""
+    matches = {}
+    for key, tensor in wanted.items():
+        candidate = stored.get(prefix + key)
+        if isinstance(candidate, Tensor) and candidate.shape == tensor.shape:
+            matches[key] = candidate
+    return matches
+
+
+def _best_matches(wanted: dict[str, Tensor], stored: dict[str, Any]) -> dict[str, Tensor]:
+    """Tries each prefix under which the backbone's first kernel is stored, and takes the best."""
+    first_kernel = next(key for key, tensor in wanted.items() if tensor.dim() > 1)
+    prefixes = [key.removesuffix(first_kernel) for key in stored if key.endswith(first_kernel)]
+    return max((_matches(wanted, stored, prefix) for prefix in prefixes), key=len, default={})
+
+
+def _count_values(state: dict[str, Tensor]) -> int:
+    return sum(tensor.numel() for tensor in state.values())
 
 
 def load_pose_weights(backbone: Backbone, path: str | os.PathLike[str]) -> None:
@@ -73,35 +125,13 @@ def load_pose_weights(backbone: Backbone, path: str | os.PathLike[str]) -> None:
     """
     if backbone.frozen:
         raise ValueError("a frozen backbone is not saved, so it must be timm's; set frozen=false")
-    try:
-        is_pickle = Path(path).suffix.lower() != ".safetensors"
-        given = torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path)
-        given = dict(given.get("state_dict", given))
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        SafetensorError,
-        AttributeError,
-        EOFError,
-    ) as error:
-        raise ValueError(
-            f"cannot read {path}: it is damaged, or holds more than tensors"
-        ) from error
-    # timm writes layers_0 in a feature extractor where the whole model has layers.0.
-    own = {key.replace("_", "."): x for key, x in backbone.net.state_dict().items()}
-    given = {key.replace("_", "."): x for key, x in given.items()}
-    first = next(key for key, x in own.items() if x.dim() > 1)
-    options = [
-        {
-            k: given[prefix + k]
-            for k, x in own.items()
-            if getattr(given.get(prefix + k), "shape", None) == x.shape
-        }
-        for prefix in (key.removesuffix(first) for key in given if key.endswith(first))
-    ]
-    found = max(options, key=len, default={})
-    share = sum(x.numel() for x in found.values()) / sum(x.numel() for x in own.values())
-    if share < 0.9:
+
+    stored = _with_dotted_keys(_read_state_dict(path))
+    wanted = _with_dotted_keys(backbone.net.state_dict())
+    found = _best_matches(wanted, stored)
+    share = _count_values(found) / _count_values(wanted)
+    if share < _MIN_SHARE_FOUND:
         raise ValueError(f"{path} holds only {share:.0%} of the weights of {backbone.name}")
-    for key, x in found.items():
-        own[key].copy_(x)
+
+    for key, tensor in found.items():
+        wanted[key].copy_(tensor)
