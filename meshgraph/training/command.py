@@ -1,16 +1,18 @@
-"""Runs a function as a Hydra application."""
+"""What ``meshgraph train`` and ``meshgraph evaluate`` share: starting as Hydra applications."""
 
 import functools
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.errors import InstantiationException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
 from meshgraph.notices import hide_notices
+from meshgraph.training.engine.migrations import migrate
 
 
 def _config_path() -> str:
@@ -18,6 +20,15 @@ def _config_path() -> str:
     if importlib.util.find_spec("meshgraph.configs"):
         return "pkg://meshgraph.configs"
     return str(Path(__file__).parents[2] / "configs")
+
+
+def resolve_settings(config: DictConfig) -> dict[str, Any]:
+    """``config`` as plain values, with interpolations filled in and old ``_target_`` paths updated.
+
+    Raises:
+        MissingMandatoryValue: If a value is still ``???``.
+    """
+    return migrate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 def run_with_hydra(function: Callable[[DictConfig], object], config_name: str) -> None:
@@ -31,8 +42,9 @@ def run_with_hydra(function: Callable[[DictConfig], object], config_name: str) -
             function(config)
         except MissingMandatoryValue as error:
             raise SystemExit(f"error: add {error.full_key}=... to the command") from None
-        except (InstantiationException, ValueError, OSError) as error:
-            cause = error.__cause__ if isinstance(error, InstantiationException) else None
-            raise SystemExit(f"error: {cause or error}") from None
+        except InstantiationException as error:
+            raise SystemExit(f"error: {error.__cause__ or error}") from None
+        except (ValueError, OSError) as error:
+            raise SystemExit(f"error: {error}") from None
 
     main()

@@ -3,33 +3,45 @@
 import json
 
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
+from torch import nn
 
 from meshgraph.io.atomic import atomic_path
-from meshgraph.training.command import run_with_hydra
+from meshgraph.nn import accelerate
+from meshgraph.training.command import resolve_settings, run_with_hydra
+from meshgraph.training.engine.task import Task
+
+
+def _check_encoding(model: nn.Module, data_target: str) -> None:
+    """Refuses a lifter that would misread the data's keypoints."""
+    needs_image_frame = getattr(model, "encoding", None) == "frame"
+    if needs_image_frame and data_target.endswith("MocapPoses"):
+        raise ValueError(
+            "this model reads coordinates in an image's frame, which BVH files do not have"
+        )
+
+
+def _write_report(path: str, scores: dict[str, float]) -> None:
+    if not path.endswith(".json"):
+        raise ValueError(f"report must name a .json file, got {path}")
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(scores, indent=1) + "\n")
 
 
 def evaluate(config: DictConfig) -> None:
     """Prints a checkpoint's scores on the test data, and writes them as JSON if asked to."""
-    OmegaConf.to_container(config.data.test, resolve=True, throw_on_missing=True)
-    task = instantiate(config.task)
-    model, data = (
-        task.load(config.checkpoint),
-        instantiate(config.data.test, _convert_="all").fixed(),
-    )
-    if getattr(model, "encoding", None) == "frame" and config.data.test._target_.endswith(
-        "MocapPoses"
-    ):
-        raise ValueError(
-            "this model reads coordinates in an image's frame, which BVH files do not have"
-        )
-    scores = task.score(model, data)
-    print("\n".join(f"{name:<32}{value:9.3f}" for name, value in scores.items()))
+    data_settings = resolve_settings(config.data.test)
+    task: Task = instantiate(resolve_settings(config.task))
+    model = accelerate(task.load(config.checkpoint), verbose=False)
+    data = instantiate(data_settings, _convert_="all")
+    examples = data.fixed()
+    _check_encoding(model, data_settings["_target_"])
+
+    scores = task.score(model, examples)
+    for name, value in scores.items():
+        print(f"{name:<32}{value:9.3f}")
     if config.report:
-        if not config.report.endswith(".json"):
-            raise ValueError(f"report must name a .json file, got {config.report}")
-        with atomic_path(config.report) as scratch:
-            scratch.write_text(json.dumps(scores, indent=1) + "\n")
+        _write_report(config.report, scores)
 
 
 if __name__ == "__main__":

@@ -9,82 +9,98 @@ from hydra.utils import instantiate
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 from omegaconf import DictConfig, OmegaConf
+from torch import nn
 
 from meshgraph.datasets.cached import CachedFeatures
 from meshgraph.io.atomic import atomic_path
-from meshgraph.io.checkpoint import read_checkpoint
-from meshgraph.training.command import run_with_hydra
-from meshgraph.training.engine.module import BEST, LAST, TrainingModule
+from meshgraph.nn import accelerate
+from meshgraph.training.command import resolve_settings, run_with_hydra
+from meshgraph.training.engine.module import TrainingModule
 from meshgraph.training.engine.resuming import SafetensorsIO
+from meshgraph.training.engine.run_folder import RunFolder
+from meshgraph.training.engine.settings import LOG_EVERY, LoopSettings
 from meshgraph.viz.curves import save_curves
 from meshgraph.weights import describe, save_model
 
-FINAL = "final.safetensors"
-_LOG_EVERY = 50  # steps
-_MAY_CHANGE = ("output", "trainer", "workers", "validate_every", "half")  # when a run resumes
+_PROGRESS_BAR_EVERY = 20  # steps
 
 
-def _resume_from(folder: Path, settings: dict[str, Any]) -> Path | None:
-    """The state to continue from. A folder that holds another run is left alone."""
-    if not (folder / LAST).exists():
-        if (folder / FINAL).exists():
-            raise ValueError(f"{folder} holds a finished run; choose another output=")
-        return None
-    stored = read_checkpoint(folder / LAST)[1].get("settings", {})
-    if changed := [
-        key for key in settings if key not in _MAY_CHANGE and settings[key] != stored.get(key)
-    ]:
-        raise ValueError(
-            f"{folder} holds a run with another {', '.join(changed)}; choose another output="
-        )
-    return folder / LAST
-
-
-def train(config: DictConfig) -> None:
-    """Trains into the run's folder, continuing from its last checkpoint if it has one."""
-    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    if min(config.steps, config.batch_size, config.validate_every) < 1:
-        raise ValueError("steps, batch_size and validate_every must be positive")
-    folder = Path(HydraConfig.get().runtime.output_dir)
-    last = _resume_from(folder, settings)
-    lightning.seed_everything(config.seed, verbose=False)
-    model = instantiate(config.model, _convert_="all")
+def _training_data(config: DictConfig, model: Any, folder: RunFolder) -> Any:
+    """The config's data, or if it asks for a cache, the backbone's features of that data."""
     data = instantiate(config.data.train, _convert_="all")
-    if cache := config.get("cache"):
-        data = CachedFeatures(
-            data, model.backbone, cache.samples, cache.folder or folder / "features"
-        )
-    validation = (
-        instantiate(config.data.validation, _convert_="all").fixed()
-        if config.data.validation
-        else None
-    )
-    defaults = {"log_every_n_steps": min(config.steps, _LOG_EVERY)}
-    trainer = lightning.Trainer(
+    cache = config.get("cache")
+    if not cache:
+        return data
+    cache_folder = cache.folder or folder.path / "features"
+    return CachedFeatures(data, model.backbone, cache.samples, cache_folder)
+
+
+def _validation_examples(config: DictConfig) -> object | None:
+    if not config.data.validation:
+        return None
+    data = instantiate(config.data.validation, _convert_="all")
+    return data.fixed()
+
+
+def _trainer(settings: dict[str, Any], model: nn.Module, folder: RunFolder) -> lightning.Trainer:
+    """A trainer that leaves validation, saving and the sharing of batches to the TrainingModule."""
+    defaults = {"log_every_n_steps": min(settings["steps"], LOG_EVERY)}
+    metadata = describe(model) | {"settings": settings}
+    return lightning.Trainer(
         **(defaults | settings["trainer"]),
-        max_steps=config.steps,
-        logger=CSVLogger(folder, "logs"),
-        callbacks=[TQDMProgressBar(refresh_rate=20)],
-        plugins=[SafetensorsIO(describe(model) | {"settings": settings})],
+        max_steps=settings["steps"],
+        logger=CSVLogger(folder.path, "logs"),
+        callbacks=[TQDMProgressBar(refresh_rate=_PROGRESS_BAR_EVERY)],
+        plugins=[SafetensorsIO(metadata)],
         enable_checkpointing=False,
         enable_model_summary=False,
         use_distributed_sampler=False,
     )
+
+
+def _announce(trainer: lightning.Trainer, saved_state: Path | None) -> None:
+    action = f"Resuming from {saved_state}" if saved_state else "Training"
+    processes = f" in {trainer.world_size} processes" if trainer.world_size > 1 else ""
+    print(f"{action} on {trainer.strategy.root_device.type}{processes}")
+
+
+def _write_results(model: nn.Module, settings: dict[str, Any], folder: RunFolder) -> None:
+    save_model(folder.final, model, half=settings["half"])
+    with atomic_path(folder.path / "config.yaml") as scratch:
+        OmegaConf.save(settings, scratch)
+    save_curves(folder.path / "curves.png", folder.path.glob("logs/*/metrics.csv"))
+
+
+def train(config: DictConfig) -> None:
+    """Trains into the run's folder, continuing from its last checkpoint if it has one."""
+    settings = resolve_settings(config)
+    config = OmegaConf.create(settings)
+    loop_settings = LoopSettings.from_config(config)
+    folder = RunFolder(Path(HydraConfig.get().runtime.output_dir))
+    saved_state = folder.state_to_resume(settings)
+
+    lightning.seed_everything(config.seed, verbose=False)
+    model = accelerate(instantiate(config.model, _convert_="all"), verbose=False)
+    data = _training_data(config, model, folder)
+    validation = _validation_examples(config)
+
+    trainer = _trainer(settings, model, folder)
     if trainer.is_global_zero:
-        start = f"Resuming from {last}" if last else "Training"
-        processes = f" in {trainer.world_size} processes" if trainer.world_size > 1 else ""
-        print(f"{start} on {trainer.strategy.root_device.type}{processes}")
-    trainer.fit(
-        TrainingModule(model, instantiate(config.task), data, validation, config, folder),
-        ckpt_path=last,
+        _announce(trainer, saved_state)
+    module = TrainingModule(
+        model=model,
+        task=instantiate(config.task),
+        data=data,
+        validation=validation,
+        settings=loop_settings,
+        folder=folder,
     )
+    trainer.fit(module, ckpt_path=saved_state)
+
     if trainer.is_global_zero:
-        save_model(folder / FINAL, model, config.half)
-        with atomic_path(folder / "config.yaml") as scratch:
-            OmegaConf.save(settings, scratch)
-        save_curves(folder / "curves.png", folder.glob("logs/*/metrics.csv"))
-        best = f", and those that validated best to {BEST}" if validation else ""
-        print(f"Wrote the last step's weights to {folder / FINAL}{best}")
+        _write_results(model, settings, folder)
+        best = f", and those that validated best to {folder.best.name}" if validation else ""
+        print(f"Wrote the last step's weights to {folder.final}{best}")
 
 
 if __name__ == "__main__":

@@ -4,159 +4,162 @@ A step's batch and random numbers depend only on the seed and the step. So a res
 exactly, and several processes share out the very batch that one would have had.
 """
 
-import functools
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
-from lightning_utilities import apply_to_collection
-from omegaconf import DictConfig
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
 
 from meshgraph.datasets.lifting.recorded import generator
+from meshgraph.training.engine.batches import RemainingSteps, StepBatches
 from meshgraph.training.engine.optimization import build_optimizer, rate_factor
+from meshgraph.training.engine.run_folder import RunFolder
+from meshgraph.training.engine.settings import LoopSettings
 from meshgraph.training.engine.shared_norm import share_normalization
+from meshgraph.training.engine.task import Task
 from meshgraph.weights import save_model
 
-BEST, LAST = "best.safetensors", "last.safetensors"
-
-
-class _Batches(Dataset):
-    def __init__(self, data: Any, seed: int, size: int, rank: int, processes: int) -> None:
-        if size % processes:
-            raise ValueError(f"batch_size {size} must be a multiple of the {processes} processes")
-        self.draw, self.share = (
-            functools.partial(data.batch, seed, size=size),
-            slice(rank, None, processes),
-        )
-
-    def __getitem__(self, step: int) -> Any:
-        batch = self.draw(step)
-        return apply_to_collection(batch, Tensor, lambda column: column[self.share])
-
-
-class _RemainingSteps:
-    def __init__(self, trainer: lightning.Trainer) -> None:
-        self.trainer = trainer
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(self.trainer.global_step, self.trainer.max_steps))
-
-    def __len__(self) -> int:
-        return self.trainer.max_steps
+_DROPOUT_STREAM = 1  # a further seed, which sets dropout's random numbers apart from the data's
 
 
 class TrainingModule(lightning.LightningModule):
     """Trains ``model`` on ``task.loss``, and keeps the weights with the least ``task.monitor``.
 
-    Data that has a method ``to`` is given the device, and makes its batches there, without workers.
+    Args:
+        data: Gives the batches. If it has a method ``to``, it is moved to the training device and
+            makes them there, without workers.
+        validation: The examples for ``task.score``, or ``None`` for no validation.
     """
 
     def __init__(
-        self, model: Any, task: Any, data: Any, validation: Any, config: DictConfig, folder: Path
+        self,
+        *,
+        model: nn.Module,
+        task: Task,
+        data: Any,
+        validation: object | None,
+        settings: LoopSettings,
+        folder: RunFolder,
     ) -> None:
         super().__init__()
-        self.model, self.task, self.data, self.validation = model, task, data, validation
-        self.config, self.folder, self.best = config, folder, float("inf")
-        self.time_limit: float | None = config.get("time_limit")
-        if self.time_limit is not None and self.time_limit <= 0:
-            raise ValueError(f"time_limit must be positive, got {self.time_limit}")
-        self._started: float | None = None
+        self.model = model
+        self.task = task
+        self.data = data
+        self.validation = validation
+        self.settings = settings
+        self.folder = folder
+        self.best_score = float("inf")
+        self._start_time: float | None = None
         self._data_on_device = hasattr(data, "to")
         # A value in the progress bar makes every step wait for the device.
         self._shows_values = not self._data_on_device
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1:
-            if self.time_limit:
+            if self.settings.time_limit:
                 raise ValueError("time_limit needs a single process, since clocks differ")
             share_normalization(self.model)
 
-    def on_train_start(self) -> None:
-        self._started = time.monotonic()
-
-    def _seconds(self) -> float:
-        return 0.0 if self._started is None else time.monotonic() - self._started
-
-    def _time_left(self) -> float:
-        """As a share of ``time_limit``, or 1 without one."""
-        return 1.0 if self.time_limit is None else max(1 - self._seconds() / self.time_limit, 0.0)
-
-    def _rate_factor(self, step: int) -> float:
-        options = self.config.optimizer
-        planned = rate_factor(
-            step, self.config.steps, options.warmup, options.halve_every, options.get("drop_at")
-        )
-        return min(planned, self._time_left())
-
     def train_dataloader(self) -> DataLoader:
+        workers = self.settings.workers
         if self._data_on_device:
             self.data.to(self.trainer.strategy.root_device)
-        workers = 0 if self._data_on_device else self.config.workers
-        batches = _Batches(
-            self.data,
-            self.config.seed,
-            self.config.batch_size,
-            self.global_rank,
-            self.trainer.world_size,
-        )
-        return DataLoader(batches, None, sampler=_RemainingSteps(self.trainer), num_workers=workers)
+            workers = 0
 
-    def configure_optimizers(self) -> Any:
-        options = self.config.optimizer
-        optimizer = build_optimizer(
-            self.model, options.name, options.lr, options.weight_decay, options.get("trunk_lr")
+        batches = StepBatches(
+            self.data,
+            seed=self.settings.seed,
+            size=self.settings.batch_size,
+            rank=self.global_rank,
+            processes=self.trainer.world_size,
         )
+        steps = RemainingSteps(self.trainer)
+        return DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = build_optimizer(self.model, self.settings.optimizer)
         # A lambda, since the scheduler would try to save a bound method's state.
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: self._rate_factor(step)
-        )
+        schedule = LambdaLR(optimizer, lambda step: self._rate_factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
+    def on_train_start(self) -> None:
+        self._start_time = time.monotonic()
+
     def training_step(self, batch: Any) -> Tensor:
-        seed = generator(self.config.seed, self.global_step, self.global_rank, 1).initial_seed()
-        # For dropout.
-        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
+        self._seed_dropout()
         loss = self.task.loss(self.model, batch, self.data.skeleton)
         self.log("loss", loss.detach(), prog_bar=self._shows_values, batch_size=1)
         return loss
 
     def on_train_batch_end(self, *_: Any) -> None:
         step = self.global_step
-        if self._data_on_device and step % self.config.trainer.get("log_every_n_steps", 50) == 0:
+        if self._data_on_device and step % self.settings.log_every == 0:
             for logger in self.loggers:
-                logger.log_metrics({"seconds": self._seconds()}, step)
-        if not self._time_left():
+                logger.log_metrics({"seconds": self._elapsed_seconds()}, step)
+
+        out_of_time = self._share_of_time_left() == 0
+        if out_of_time:
             self.trainer.should_stop = True
-        elif step % self.config.validate_every and step < self.config.steps:
-            return
-        if self.validation is not None and self.trainer.is_global_zero:
-            scores = self.task.score(self.model.eval(), self.validation)
-            self.model.train()
-            for logger in self.loggers:
-                logger.log_metrics(
-                    {f"validation/{name}": value for name, value in scores.items()}, step
-                )
-                logger.save()
-            self.log(
-                self.task.monitor,
-                scores[self.task.monitor],
-                prog_bar=self._shows_values,
-                logger=False,
-                rank_zero_only=True,
-                batch_size=1,
-            )
-            if scores[self.task.monitor] < self.best:
-                self.best = scores[self.task.monitor]
-                save_model(self.folder / BEST, self.model)
-        self.trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+
+        is_last_step = out_of_time or step >= self.settings.steps
+        if is_last_step or step % self.settings.validate_every == 0:
+            if self.validation is not None and self.trainer.is_global_zero:
+                self._validate()
+            self.trainer.save_checkpoint(self.folder.last, weights_only=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["best"] = self.best
+        checkpoint["best"] = self.best_score
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.best = checkpoint["best"]
+        self.best_score = checkpoint["best"]
+
+    def _seed_dropout(self) -> None:
+        random = generator(self.settings.seed, self.global_step, self.global_rank, _DROPOUT_STREAM)
+        if self.device.type == "cpu":
+            # torch.manual_seed would seed every kind of accelerator too, which takes longer.
+            torch.default_generator.manual_seed(random.initial_seed())
+        else:
+            torch.manual_seed(random.initial_seed())
+
+    def _validate(self) -> None:
+        """Logs the task's scores, and saves the weights if they are the best so far."""
+        self.model.eval()
+        scores = self.task.score(self.model, self.validation)
+        self.model.train()
+
+        row = {f"validation/{name}": value for name, value in scores.items()}
+        for logger in self.loggers:
+            logger.log_metrics(row, self.global_step)
+            logger.save()
+
+        score = scores[self.task.monitor]
+        self.log(
+            self.task.monitor,
+            score,
+            prog_bar=self._shows_values,
+            logger=False,
+            rank_zero_only=True,
+            batch_size=1,
+        )
+        if score < self.best_score:
+            self.best_score = score
+            save_model(self.folder.best, self.model)
+
+    def _rate_factor(self, step: int) -> float:
+        planned = rate_factor(step, self.settings.steps, self.settings.optimizer)
+        return min(planned, self._share_of_time_left())
+
+    def _elapsed_seconds(self) -> float:
+        if self._start_time is None:
+            return 0.0
+        return time.monotonic() - self._start_time
+
+    def _share_of_time_left(self) -> float:
+        """Falls from 1 to 0 over ``time_limit``, and stays at 1 without one."""
+        if self.settings.time_limit is None:
+            return 1.0
+        return max(1 - self._elapsed_seconds() / self.settings.time_limit, 0.0)

@@ -1,92 +1,60 @@
 """The optimiser and the learning rate's schedule."""
 
-import math
-from collections.abc import Iterable
-from typing import Any, override
-
-import torch
 from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
 
-from meshgraph.ops.linear import linear
+from meshgraph.training.engine.muon import MuonAdamW
+from meshgraph.training.engine.settings import OptimizerSettings
 
-
-def _orthogonalize(matrix: Tensor) -> Tensor:
-    """Brings every singular value near 1, by five Newton-Schulz steps."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = linear(x, x)
-        x = 3.4445 * x + linear(2.0315 * linear(gram, gram) - 4.775 * gram, x.T)
-    return x.T if tall else x
+_MUON_MIN_SIDE = 32
+_RATE_AFTER_DROP = 0.1
 
 
-class MuonAdamW(torch.optim.AdamW):
-    """Muon for the ``matrices``, and AdamW for the ``others``, at one learning rate.
+def _suits_muon(name: str, parameter: Tensor) -> bool:
+    """Whether it is a weight matrix or kernel with no short side."""
+    if not name.endswith("weight") or parameter.dim() < 2:
+        return False
+    return min(parameter.flatten(1).shape) >= _MUON_MIN_SIDE
 
-    ``torch.optim.Muon`` takes only 2D parameters, and no others beside them.
+
+def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
+    """An optimiser for those parameters of ``model`` that require a gradient.
+
+    A saved state refers to parameters by position, so resuming depends on the order of the groups.
     """
+    if settings.name not in ("adam", "muon"):
+        raise ValueError(f"optimizer.name must be 'adam' or 'muon', got {settings.name!r}")
 
-    def __init__(
-        self, matrices: Iterable[Tensor], others: Iterable[Tensor], lr: float, weight_decay: float
-    ) -> None:
-        groups: list[dict[str, Any]] = [
-            {"params": list(others), "weight_decay": 0.0},
-            {"params": list(matrices)},
-        ]
-        super().__init__(groups, lr, weight_decay=weight_decay, foreach=True)
+    trunk = []
+    matrices = []
+    others = []
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if settings.trunk_lr and name.startswith("backbone."):
+            trunk.append(parameter)
+        elif settings.name == "muon" and _suits_muon(name, parameter):
+            matrices.append(parameter)
+        else:
+            others.append(parameter)
 
-    @override
-    def step(self, closure: Any = None) -> Any:
-        loss = None if closure is None else closure()
-        group = self.param_groups[1]
-        for weight in (weight for weight in group["params"] if weight.grad is not None):
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            # AdamW expects one when it loads.
-            self.state[weight].setdefault("step", torch.zeros(()))
-            with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
-                direction = _orthogonalize(
-                    weight.grad.lerp(momentum.lerp_(weight.grad, 0.05), 0.95).flatten(1)
-                )
-                size = 0.2 * math.sqrt(max(direction.shape))  # as large as AdamW's step
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    direction.reshape_as(weight), alpha=group["lr"] * size
-                )
-            weight.grad = None  # which makes AdamW pass it over
-        super().step()
-        return loss
-
-
-def build_optimizer(
-    model: nn.Module, name: str, lr: float, weight_decay: float, trunk_lr: float | None = None
-) -> torch.optim.Optimizer:
-    """``"adam"``, or ``"muon"`` for weight matrices whose sides are all at least 32.
-
-    Args:
-        trunk_lr: If given, the pretrained ``backbone`` gets AdamW at this rate, without decay.
-    """
-    if name not in ("adam", "muon"):
-        raise ValueError(f"optimizer.name must be 'adam' or 'muon', got {name!r}")
-    trained = {key: p for key, p in model.named_parameters() if p.requires_grad}
-    trunk = [trained.pop(k) for k in list(trained) if trunk_lr and k.startswith("backbone.")]
-    if name == "adam":
-        optimizer = torch.optim.AdamW(trained.values(), lr, weight_decay=weight_decay, foreach=True)
+    if settings.name == "adam":
+        optimizer = AdamW(others, settings.lr, weight_decay=settings.weight_decay, foreach=True)
     else:
-        matrices = [
-            trained.pop(key)
-            for key, p in list(trained.items())
-            if key.endswith("weight") and p.dim() > 1 and min(p.flatten(1).shape) >= 32
-        ]
-        optimizer = MuonAdamW(matrices, trained.values(), lr, weight_decay)
+        optimizer = MuonAdamW(matrices, others, settings.lr, settings.weight_decay)
     if trunk:
-        optimizer.add_param_group({"params": trunk, "lr": trunk_lr, "weight_decay": 0.0})
+        optimizer.add_param_group({"params": trunk, "lr": settings.trunk_lr, "weight_decay": 0.0})
     return optimizer
 
 
-def rate_factor(
-    step: int, steps: int, warmup: int, halve_every: int | None, drop_at: int | None = None
-) -> float:
-    """A linear warm-up; then halving at intervals, one drop to a tenth, or a straight line to 0."""
-    decay = 0.5 ** (step // halve_every) if halve_every else 1 - step / steps
-    if drop_at:
-        decay = 0.1 if step >= drop_at else 1.0
-    return min(1, (step + 1) / max(warmup, 1)) * decay
+def rate_factor(step: int, steps: int, settings: OptimizerSettings) -> float:
+    """The share of the full learning rate at ``step``, in a run of ``steps``."""
+    if settings.drop_at:
+        decay = _RATE_AFTER_DROP if step >= settings.drop_at else 1.0
+    elif settings.halve_every:
+        decay = 0.5 ** (step // settings.halve_every)
+    else:
+        decay = 1 - step / steps
+
+    warmup = min(1, (step + 1) / max(settings.warmup, 1))
+    return warmup * decay

@@ -9,26 +9,30 @@ from torch import Tensor
 from meshgraph.io.checkpoint import read_checkpoint, write_checkpoint
 from meshgraph.weights import TRAINER_PREFIX
 
-_MODEL = "model."
+_MODEL_PREFIX = "model."  # of the model's keys in the state dict of a TrainingModule
 
 
 def _to_json(item: Any, tensors: dict[str, Tensor]) -> Any:
-    """Containers are tagged, since JSON would lose tuples and integer keys."""
-    if isinstance(item, Tensor):
-        tensors[name := f"{TRAINER_PREFIX}{len(tensors)}"] = item
-        return {"tensor": name}
-    if isinstance(item, dict):
-        return {"dict": [[key, _to_json(value, tensors)] for key, value in item.items()]}
-    if isinstance(item, list | tuple):
-        return {
-            "list" if isinstance(item, list) else "tuple": [
-                _to_json(value, tensors) for value in item
-            ]
-        }
+    """``item`` in a form that JSON holds. Its tensors are added to ``tensors``, and named.
+
+    Containers are tagged with their type, since JSON would lose tuples and integer keys.
+    """
+    match item:
+        case Tensor():
+            name = f"{TRAINER_PREFIX}{len(tensors)}"
+            tensors[name] = item
+            return {"tensor": name}
+        case dict():
+            return {"dict": [[key, _to_json(value, tensors)] for key, value in item.items()]}
+        case list():
+            return {"list": [_to_json(value, tensors) for value in item]}
+        case tuple():
+            return {"tuple": [_to_json(value, tensors) for value in item]}
     return item
 
 
 def _from_json(item: Any, tensors: dict[str, Tensor]) -> Any:
+    """The inverse of :func:`_to_json`."""
     match item:
         case {"tensor": name}:
             return tensors[name]
@@ -42,33 +46,36 @@ def _from_json(item: Any, tensors: dict[str, Tensor]) -> Any:
 
 
 class SafetensorsIO(CheckpointIO):
-    """The file also loads as a model.
+    """Lightning's plugin for saving and loading. ``load_model`` opens the files too.
 
     Args:
-        about: The model's description and the run's settings.
+        metadata: The model's description and the run's settings, which go into every file.
     """
 
-    def __init__(self, about: dict[str, Any]) -> None:
-        self.about = about
+    def __init__(self, metadata: dict[str, Any]) -> None:
+        self.metadata = metadata
 
     @override
     def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        state = dict(checkpoint)
-        tensors = {
-            name.removeprefix(_MODEL): tensor for name, tensor in state.pop("state_dict").items()
-        }
-        write_checkpoint(path, tensors, self.about | {"trainer": _to_json(state, tensors)})
+        trainer_state = dict(checkpoint)
+        weights = trainer_state.pop("state_dict")
+        tensors = {name.removeprefix(_MODEL_PREFIX): tensor for name, tensor in weights.items()}
+        trainer_json = _to_json(trainer_state, tensors)
+        write_checkpoint(path, tensors, self.metadata | {"trainer": trainer_json})
 
     @override
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        tensors, about = read_checkpoint(path)
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        tensors, metadata = read_checkpoint(path)
         weights = {
-            _MODEL + name: t for name, t in tensors.items() if not name.startswith(TRAINER_PREFIX)
+            _MODEL_PREFIX + name: tensor
+            for name, tensor in tensors.items()
+            if not name.startswith(TRAINER_PREFIX)
         }
-        return _from_json(about["trainer"], tensors) | {"state_dict": weights}
+        trainer_state = _from_json(metadata["trainer"], tensors)
+        return trainer_state | {"state_dict": weights}
 
     @override
-    def remove_checkpoint(self, path: Any) -> None:
+    def remove_checkpoint(self, path: str | Path) -> None:
         Path(path).unlink(missing_ok=True)

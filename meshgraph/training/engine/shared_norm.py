@@ -25,22 +25,29 @@ class _SumOverProcesses(torch.autograd.Function):
 class SharedBatchNorm1d(nn.BatchNorm1d):
     """For ``[M, C]``. Several processes then train as one would on their joined batches."""
 
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    momentum: float
+
     @override
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
-        state: Any = self
+
         count = len(x) * torch.distributed.get_world_size()
-        exact = x.to(self.weight.dtype)
-        mean = _SumOverProcesses.apply(exact.sum(0)) / count
-        variance = _SumOverProcesses.apply((exact - mean).square().sum(0)) / count
+        values = x.to(self.weight.dtype)  # under autocast, x has too few digits for these sums
+        mean = _SumOverProcesses.apply(values.sum(0)) / count
+        variance = _SumOverProcesses.apply((values - mean).square().sum(0)) / count
+
         with torch.no_grad():
-            state.running_mean.lerp_(mean, self.momentum)
-            state.running_var.lerp_(variance * count / (count - 1), self.momentum)
-            state.num_batches_tracked += 1
-        return ((exact - mean) * (variance + self.eps).rsqrt() * self.weight + self.bias).to(
-            x.dtype
-        )
+            unbiased_variance = variance * count / (count - 1)
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(unbiased_variance, self.momentum)
+            self.num_batches_tracked += 1
+
+        normalized = (values - mean) * (variance + self.eps).rsqrt()
+        return (normalized * self.weight + self.bias).to(x.dtype)
 
 
 def share_normalization(model: nn.Module) -> None:

@@ -1,0 +1,73 @@
+"""Muon (Jordan et al., 2024), which steps along the orthogonalised momentum of a weight matrix."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, override
+
+import torch
+from torch import Tensor
+
+from meshgraph.ops.linear import linear
+
+_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_MOMENTUM = 0.95
+_GRADIENT_SHARE = 0.05  # 1 - _MOMENTUM, without its rounding error
+_ADAMW_STEP_RMS = 0.2  # steps are scaled to AdamW's usual size, so that one rate suits both
+
+
+def _orthogonalize(matrix: Tensor) -> Tensor:
+    """Brings every singular value near 1, by repeating ``X = a X + (b X X' + c (X X')^2) X``."""
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    wide = matrix.T if is_tall else matrix  # which has the smaller Gram matrix
+
+    x = wide / (matrix.norm() + 1e-12)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = linear(x, x)  # linear(p, q) is p @ q.T
+        polynomial = c * linear(gram, gram) + b * gram
+        x = a * x + linear(polynomial, x.T)
+    return x.T if is_tall else x
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """Muon for the ``matrices``, and AdamW without decay for the ``others``, at one learning rate.
+
+    ``torch.optim.Muon`` takes only 2D parameters, and no others beside them.
+    """
+
+    def __init__(
+        self, matrices: Iterable[Tensor], others: Iterable[Tensor], lr: float, weight_decay: float
+    ) -> None:
+        groups: list[dict[str, Any]] = [
+            {"params": list(others), "weight_decay": 0.0},
+            {"params": list(matrices)},
+        ]
+        super().__init__(groups, lr, weight_decay=weight_decay, foreach=True)
+
+    @override
+    def step(self, closure: Any = None) -> Any:
+        loss = None if closure is None else closure()
+
+        matrices = self.param_groups[1]
+        for weight in matrices["params"]:
+            if weight.grad is not None:
+                with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
+                    self._muon_step(weight, weight.grad, matrices["lr"], matrices["weight_decay"])
+                weight.grad = None  # so that AdamW skips it
+
+        super().step()
+        return loss
+
+    def _muon_step(self, weight: Tensor, grad: Tensor, lr: float, weight_decay: float) -> None:
+        state = self.state[weight]
+        momentum = state.setdefault("momentum", torch.zeros_like(weight))
+        state.setdefault("step", torch.zeros(()))  # AdamW expects one when it loads a state
+
+        momentum.lerp_(grad, _GRADIENT_SHARE)
+        nesterov = grad.lerp(momentum, _MOMENTUM)
+        direction = _orthogonalize(nesterov.flatten(1))
+        step_size = _ADAMW_STEP_RMS * math.sqrt(max(direction.shape))
+
+        weight.mul_(1 - lr * weight_decay)
+        weight.sub_(direction.reshape_as(weight), alpha=lr * step_size)
