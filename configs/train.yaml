@@ -13,14 +13,14 @@ seed: 0
 steps: 5000
 batch_size: 2048  # over all processes
 validate_every: 500  # steps; also how often the training state is saved
-workers: 0
+workers: 0  # processes that make batches
 half: false  # whether final.safetensors holds float16
 
 optimizer:
-  name: muon
+  name: muon  # or adam
   lr: 6.0e-3
   weight_decay: 0.1
-  warmup: 100
+  warmup: 100  # steps
   halve_every: null  # steps; without it the rate falls in a straight line to 0
 
 trainer:  # arguments of lightning.Trainer

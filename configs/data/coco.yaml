@@ -8,7 +8,7 @@ train:
   annotations: ${data.annotations}
   part: train
   size: 256
-  person: [100, 340]
+  person: [100, 340]  # the range of a person's long side in a view, in pixels
 
 validation:
   _target_: meshgraph.datasets.CocoPeople

@@ -1,2 +1,2 @@
 _target_: meshgraph.training.tasks.lifting.LiftingTask
-loss: distance
+loss: distance  # which is MPJPE itself; or mse

@@ -1,4 +1,9 @@
 _target_: meshgraph.training.tasks.recovery.RecoveryTask
-weights: {vertices: 100, regressed: 100, joints: 1000, flat: 100, laplacian: 100}
+weights:  # of the loss's terms
+  vertices: 100
+  regressed: 100  # the 3D joints that are regressed from the vertices
+  joints: 1000  # the 3D joints that are queries
+  flat: 100  # 2D keypoints
+  laplacian: 100
 detailed: true  # also score the mesh after each layer, and the mean pose
-trunk: null
+trunk: null  # a folder with the trunk's model.safetensors; by default it is downloaded
