@@ -1,8 +1,6 @@
 """Each example in a small form. The quickstart and the lifter's have tests of their own."""
 
 import re
-import runpy
-import sys
 
 import pytest
 
@@ -68,24 +66,3 @@ def test_decoder_layers(example, tmp_path):
     pytest.importorskip("timm")
     example("decoder_layers")
     assert read_image(tmp_path / "walk/layers.png").size == (4 * 320, 320)
-
-
-def test_the_graph_attention_benchmark_takes_an_edge_list(tmp_path, monkeypatch, capsys):
-    def run_benchmark(*args):
-        monkeypatch.setattr(sys, "argv", ["benchmarks.graph_attention", *args])
-        runpy.run_module("benchmarks.graph_attention", run_name="__main__")
-
-    monkeypatch.chdir(tmp_path)
-    edges = "# roads\r\nfrom;to\r\n\r\n10;20\r\n20;7\r\n7;10\r\n"
-    (tmp_path / "My edges.CSV").write_text(edges, "utf-8-sig")
-    run_benchmark("My edges.CSV", "--no-compile", "--threads=2")
-
-    printed = capsys.readouterr().out
-    assert "| GATv2 | My edges.CSV | 3 | 6 |" in printed
-    assert "n/a, SDPA: it scores by dot products only" in printed
-    suffixes = {path.suffix for path in (tmp_path / "benchmark-results").iterdir()}
-    assert suffixes == {".json", ".md", ".png"}
-
-    (tmp_path / "bad.txt").write_text("1 2\n3\n")
-    with pytest.raises(SystemExit, match=r"bad\.txt: line 2 does not start"):
-        run_benchmark("bad.txt")

@@ -6,8 +6,9 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 from torch import nn
 
+from meshgraph.datasets.protocols import EvaluationData
 from meshgraph.io.atomic import atomic_path
-from meshgraph.nn import accelerate
+from meshgraph.nn.fusion.acceleration import fuse_inference_in_place
 from meshgraph.training.command import resolve_settings, run_with_hydra
 from meshgraph.training.engine.task import Task
 
@@ -32,8 +33,8 @@ def evaluate(config: DictConfig) -> None:
     """Prints a checkpoint's scores on the test data, and writes them as JSON if asked to."""
     data_settings = resolve_settings(config.data.test)
     task: Task = instantiate(resolve_settings(config.task))
-    model = accelerate(task.load(config.checkpoint), verbose=False)
-    data = instantiate(data_settings, _convert_="all")
+    model = fuse_inference_in_place(task.load(config.checkpoint))
+    data: EvaluationData = instantiate(data_settings, _convert_="all")
     examples = data.fixed()
     _check_encoding(model, data_settings["_target_"])
 

@@ -12,8 +12,9 @@ from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from meshgraph.datasets.cached import CachedFeatures
+from meshgraph.datasets.protocols import EvaluationData, TrainingData
 from meshgraph.io.atomic import atomic_path
-from meshgraph.nn import accelerate
+from meshgraph.nn.fusion.acceleration import fuse_inference_in_place
 from meshgraph.training.command import resolve_settings, run_with_hydra
 from meshgraph.training.engine.module import TrainingModule
 from meshgraph.training.engine.resuming import SafetensorsIO
@@ -25,7 +26,7 @@ from meshgraph.weights import describe, save_model
 _PROGRESS_BAR_EVERY = 20  # steps
 
 
-def _training_data(config: DictConfig, model: Any, folder: RunFolder) -> Any:
+def _training_data(config: DictConfig, model: Any, folder: RunFolder) -> TrainingData:
     """The config's data, or if it asks for a cache, the backbone's features of that data."""
     data = instantiate(config.data.train, _convert_="all")
     cache = config.get("cache")
@@ -38,7 +39,7 @@ def _training_data(config: DictConfig, model: Any, folder: RunFolder) -> Any:
 def _validation_examples(config: DictConfig) -> object | None:
     if not config.data.validation:
         return None
-    data = instantiate(config.data.validation, _convert_="all")
+    data: EvaluationData = instantiate(config.data.validation, _convert_="all")
     return data.fixed()
 
 
@@ -80,7 +81,7 @@ def train(config: DictConfig) -> None:
     saved_state = folder.state_to_resume(settings)
 
     lightning.seed_everything(config.seed, verbose=False)
-    model = accelerate(instantiate(config.model, _convert_="all"), verbose=False)
+    model = fuse_inference_in_place(instantiate(config.model, _convert_="all"))
     data = _training_data(config, model, folder)
     validation = _validation_examples(config)
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from meshgraph.io.checkpoint import read_checkpoint
-from tests.datasets.lifting.test_datasets import write_h36m
+from tests.datasets.lifting.test_h36m import write_h36m
 from tests.motions import write_bvh_folder
 from tests.processes import ROOT, environment, quiet_python
 from tests.training.commands import ONE_THREAD, refusal, run, weights

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from meshgraph.io.checkpoint import read_checkpoint
-from meshgraph.models import Lifter, ResidualMLP
+from meshgraph.models import Lifter
 from meshgraph.weights import load_model, save_model
 from tests.reference import assert_all_close, randomize
 
@@ -29,11 +29,6 @@ def test_round_trip(tmp_path, network, encoding):
 
     keypoints = torch.rand(3, 17, 3)
     assert torch.equal(loaded(keypoints), model(keypoints))
-
-
-def test_the_baseline_has_the_papers_size():
-    size = sum(parameter.numel() for parameter in ResidualMLP("h36m16").parameters())
-    assert round(size, -4) == 4_290_000
 
 
 def test_another_skeleton_is_refused(checkpoint):

@@ -8,6 +8,8 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from meshgraph.datasets.protocols import TrainingData
+
 
 class StepBatches(Dataset):
     """A dataset whose item ``step`` is one process's share of that step's batch.
@@ -16,7 +18,9 @@ class StepBatches(Dataset):
         size: Of the whole batch, of which the process ``rank`` takes every ``processes``-th sample.
     """
 
-    def __init__(self, data: Any, *, seed: int, size: int, rank: int, processes: int) -> None:
+    def __init__(
+        self, data: TrainingData, *, seed: int, size: int, rank: int, processes: int
+    ) -> None:
         if size % processes:
             raise ValueError(f"batch_size {size} must be a multiple of the {processes} processes")
         self.data = data

@@ -9,7 +9,6 @@ from typing import Any
 
 MOVED_TARGETS = {
     "meshgraph.graphs.protocol.load_body": "meshgraph.datasets.recovery.training_body.load_body",
-    "meshgraph.training.crop_pose.CropPoseTask": "meshgraph.training.tasks.crop_pose.CropPoseTask",
     "meshgraph.training.detection.DetectionTask": (
         "meshgraph.training.tasks.detection.DetectionTask"
     ),

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 
-from meshgraph.datasets.lifting.recorded import generator
+from meshgraph.datasets.protocols import OnDevice, TrainingData
+from meshgraph.datasets.seeding import combined_seed
 from meshgraph.training.engine.batches import RemainingSteps, StepBatches
 from meshgraph.training.engine.optimization import build_optimizer, rate_factor
 from meshgraph.training.engine.run_folder import RunFolder
@@ -40,7 +41,7 @@ class TrainingModule(lightning.LightningModule):
         *,
         model: nn.Module,
         task: Task,
-        data: Any,
+        data: TrainingData,
         validation: object | None,
         settings: LoopSettings,
         folder: RunFolder,
@@ -54,7 +55,7 @@ class TrainingModule(lightning.LightningModule):
         self.folder = folder
         self.best_score = float("inf")
         self._start_time: float | None = None
-        self._data_on_device = hasattr(data, "to")
+        self._data_on_device = isinstance(data, OnDevice)
         # A value in the progress bar makes every step wait for the device.
         self._shows_values = not self._data_on_device
 
@@ -66,7 +67,7 @@ class TrainingModule(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader:
         workers = self.settings.workers
-        if self._data_on_device:
+        if isinstance(self.data, OnDevice):
             self.data.to(self.trainer.strategy.root_device)
             workers = 0
 
@@ -118,12 +119,14 @@ class TrainingModule(lightning.LightningModule):
         self.best_score = checkpoint["best"]
 
     def _seed_dropout(self) -> None:
-        random = generator(self.settings.seed, self.global_step, self.global_rank, _DROPOUT_STREAM)
+        seed = combined_seed(
+            self.settings.seed, self.global_step, self.global_rank, _DROPOUT_STREAM
+        )
         if self.device.type == "cpu":
             # torch.manual_seed would seed every kind of accelerator too, which takes longer.
-            torch.default_generator.manual_seed(random.initial_seed())
+            torch.default_generator.manual_seed(seed)
         else:
-            torch.manual_seed(random.initial_seed())
+            torch.manual_seed(seed)
 
     def _validate(self) -> None:
         """Logs the task's scores, and saves the weights if they are the best so far."""

@@ -2,7 +2,8 @@
 
 import torch
 
-from meshgraph.datasets.recovery.bodies import LABELS, Bodies
+from meshgraph.datasets.recovery.bodies import Bodies
+from meshgraph.datasets.recovery.samples import LABELS
 from meshgraph.geometry.cameras import to_image
 from meshgraph.models import DeFormer
 

@@ -63,7 +63,7 @@ def test_each_variant_has_gradients_and_reopens_with_its_body(small_body, varian
     assert len(result.nodes) == 3
     torch.testing.assert_close(result.joints[:, HIPS].mean(1), torch.zeros(2, 3))
 
-    sum(mesh_losses(model, result, batch).values()).backward()
+    sum(vars(mesh_losses(model, result, batch)).values()).backward()
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             # A parameter without a gradient would stop training on several devices.

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from meshgraph.io.checkpoint import read_checkpoint
 from tests.motions import write_bvh_folder
 from tests.photos import write_coco
-from tests.training.test_commands import run, weights
+from tests.training.commands import run, weights
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from meshgraph.datasets.recovery.bodies import LABELS
+from meshgraph.datasets.recovery.samples import LABELS
 from meshgraph.geometry.cameras import to_image
 from meshgraph.models.deformer import Meshes
 from meshgraph.training.tasks.mesh_losses import laplacian, mesh_losses
@@ -54,20 +54,20 @@ def too_deep(truth):
 
 
 def test_losses_vanish_at_the_truth(model, truth, batch):
-    terms = mesh_losses(model, truth, batch)
+    terms = vars(mesh_losses(model, truth, batch))
     assert terms.pop("flat") < 0.02
     assert max(terms.values()) < 1e-4
 
 
 def test_a_shift_counts_in_the_positions_and_not_in_the_laplacian(model, too_deep, batch):
-    terms = mesh_losses(model, too_deep, batch)
+    terms = vars(mesh_losses(model, too_deep, batch))
     for name in ("vertices", "joints", "regressed"):
         assert terms[name].item() == pytest.approx(0.1, abs=1e-4)
     assert terms["laplacian"] < 1e-4
 
 
 def test_2d_labels_give_only_the_2d_loss(model, batch_2d):
-    terms = mesh_losses(model, model(batch_2d.images), batch_2d)
+    terms = vars(mesh_losses(model, model(batch_2d.images), batch_2d))
     assert terms.pop("flat") > 0
     assert not any(terms.values())
 
@@ -79,8 +79,8 @@ def test_the_place_of_an_unlabelled_keypoint_does_not_count(model, too_deep, bat
     moved = unlabelled.clone()
     moved[:, wrist, 0] += 1
 
-    before = mesh_losses(model, too_deep, batch_2d._replace(keypoints=unlabelled))
-    after = mesh_losses(model, too_deep, batch_2d._replace(keypoints=moved))
+    before = vars(mesh_losses(model, too_deep, batch_2d._replace(keypoints=unlabelled)))
+    after = vars(mesh_losses(model, too_deep, batch_2d._replace(keypoints=moved)))
     assert after["flat"] == before["flat"]
 
 
