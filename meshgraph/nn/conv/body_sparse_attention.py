@@ -9,8 +9,12 @@ from torch_geometric.typing import OptTensor
 from meshgraph.nn.fusion.bypass import needs_messages
 from meshgraph.nn.fusion.projection import project
 from meshgraph.nn.message_passing.attention_messages import propagate_attention, weighted_message
-from meshgraph.nn.message_passing.edges import Graph, read_edges, with_weights
+from meshgraph.nn.message_passing.edges import Graph, LayerOutput, read_edges, with_weights
 from meshgraph.ops import sparse_attention
+
+
+def _linear(channels: int, bias: bool) -> Linear:
+    return Linear(channels, channels, bias, weight_initializer="glorot", bias_initializer="zeros")
 
 
 class BodySparseAttention(MessagePassing):
@@ -61,18 +65,22 @@ class BodySparseAttention(MessagePassing):
             raise ValueError(
                 f"channels must be a positive multiple of heads, got {channels} and {heads}"
             )
-        self.channels, self.heads, self.dropout, self.backend = channels, heads, dropout, backend
-        self.lin_query, self.lin_key, self.lin_value, self.lin_out = (
-            Linear(channels, channels, bias, weight_initializer="glorot", bias_initializer="zeros")
-            for _ in range(4)
-        )
+        self.channels = channels
+        self.heads = heads
+        self.dropout = dropout
+        self.backend = backend
+
+        self.lin_query = _linear(channels, bias)
+        self.lin_key = _linear(channels, bias)
+        self.lin_value = _linear(channels, bias)
+        self.lin_out = _linear(channels, bias)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         for lin in (self.lin_query, self.lin_key, self.lin_value, self.lin_out):
             lin.reset_parameters()
 
-    def _heads(self, lin: nn.Module, x: Tensor) -> Tensor:
+    def _project_to_heads(self, lin: nn.Module, x: Tensor) -> Tensor:
         if x.shape[-1] != self.channels:
             raise ValueError(
                 f"expected features of shape [..., N, {self.channels}], got {list(x.shape)}"
@@ -86,30 +94,39 @@ class BodySparseAttention(MessagePassing):
         edge_index: Graph,
         pos: Tensor | tuple[Tensor, Tensor] | None = None,
         return_attention_weights: bool | None = None,
-    ) -> Any:
+    ) -> LayerOutput:
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         pos_source, pos_target = (pos, pos) if pos is None or isinstance(pos, Tensor) else pos
-        keyed = x_source if pos_source is None else x_source + pos_source
+        key_input = x_source if pos_source is None else x_source + pos_source
         if x_source is x_target and pos_source is pos_target:
-            asking = keyed
+            query_input = key_input
         else:
-            asking = x_target if pos_target is None else x_target + pos_target
-        query, key = self._heads(self.lin_query, asking), self._heads(self.lin_key, keyed)
-        value = self._heads(self.lin_value, x_source)
-        edges = read_edges(edge_index, x_target.device, self.flow).index
-        options: dict[str, Any] = {
-            "dropout_p": self.dropout if self.training else 0.0,
-            "backend": self.backend,
-        }
+            query_input = x_target if pos_target is None else x_target + pos_target
 
-        if return_attention_weights or needs_messages(self):
+        query = self._project_to_heads(self.lin_query, query_input)
+        key = self._project_to_heads(self.lin_key, key_input)
+        value = self._project_to_heads(self.lin_value, x_source)
+        edges = read_edges(edge_index, x_target.device, self.flow).index
+
+        dropout_p = self.dropout if self.training else 0.0
+        is_observed = needs_messages(self)
+        if return_attention_weights or is_observed:
             out, weights, applied = sparse_attention(
-                query, key, value, edges, **options, return_weights=True
+                query,
+                key,
+                value,
+                edges,
+                dropout_p=dropout_p,
+                backend=self.backend,
+                return_weights=True,
             )
-            if needs_messages(self):
+            if is_observed:
                 out = propagate_attention(self, edges, value, applied, query.shape[-3])
         else:
-            out = sparse_attention(query, key, value, edges, **options)
+            out = sparse_attention(
+                query, key, value, edges, dropout_p=dropout_p, backend=self.backend
+            )
+
         out = project(self.lin_out, out.flatten(-2))
         return (out, with_weights(edge_index, weights)) if return_attention_weights else out
 

@@ -1,7 +1,5 @@
 """PyG's graph attention layer on the fused kernel."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch_geometric.nn import GATConv, Linear, MessagePassing
@@ -9,10 +7,17 @@ from torch_geometric.typing import OptTensor, Size
 
 from meshgraph.nn.fusion.bypass import may_bypass
 from meshgraph.nn.fusion.projection import project
-from meshgraph.nn.message_passing.edges import Graph
-from meshgraph.nn.message_passing.gat_steps import finish, needs_parent, prepare_edges, run_parent
-from meshgraph.ops.attention import attend
-from meshgraph.ops.attention.scores import GAT
+from meshgraph.nn.message_passing.edges import Graph, LayerOutput
+from meshgraph.nn.message_passing.gat_steps import layer_output, prepare_edges
+from meshgraph.nn.message_passing.pyg_fallback import needs_pyg, run_pyg
+from meshgraph.ops.attention import GATScore, attend
+
+
+def _check_size(size: tuple[int | None, int | None], query: Tensor, value: Tensor) -> None:
+    counts = (value.shape[-3], query.shape[-3])
+    for stated, found in zip(size, counts, strict=True):
+        if stated is not None and stated != found:
+            raise ValueError(f"size is {tuple(size)}, but there are {counts} nodes")
 
 
 class SparseGATConv(GATConv):
@@ -37,15 +42,8 @@ class SparseGATConv(GATConv):
     """
 
     # Not the versions that PyG generates for the parent, which an explainer could not switch off.
-    propagate, edge_updater = MessagePassing.propagate, MessagePassing.edge_updater
-
-    def _edge_bias(self, edge_attr: Tensor) -> Tensor:
-        heads = (self.heads, self.out_channels)
-        if may_bypass(self.lin_edge, Linear):  # a . (W e) = (W^T a) . e needs no edges x channels
-            return edge_attr @ torch.einsum(
-                "hc,hcd->dh", self.att_edge[0], self.lin_edge.weight.unflatten(0, heads)
-            )
-        return (self.lin_edge(edge_attr).unflatten(-1, heads) * self.att_edge).sum(-1)
+    propagate = MessagePassing.propagate
+    edge_updater = MessagePassing.edge_updater
 
     # propagate_type: (x: OptPairTensor, alpha: Tensor)
     # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
@@ -56,40 +54,54 @@ class SparseGATConv(GATConv):
         edge_attr: OptTensor = None,
         size: Size = None,
         return_attention_weights: bool | None = None,
-    ) -> Any:
+    ) -> LayerOutput:
+        if needs_pyg(self, edge_index, return_attention_weights):
+            forward = super().forward
+            return run_pyg(forward, x, edge_index, edge_attr, return_attention_weights, size=size)
+
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
-        if needs_parent(self, edge_index, return_attention_weights):
-            return run_parent(
-                super().forward,
-                x,
-                edge_index,
-                edge_attr,
-                size=size,
-                return_attention_weights=return_attention_weights,
-            )
-        heads, single = (self.heads, self.out_channels), self.lin
-        value = project(self.lin_src if single is None else single, x_source).unflatten(-1, heads)
-        if x_target is None:
-            count = value.shape[-3] if size is None or size[1] is None else size[1]
-            query = value.new_zeros(heads).expand(count, -1, -1)
-        elif x_target is x_source and single is not None:
-            query = value
-        else:
-            query = project(self.lin_dst if single is None else single, x_target).unflatten(
-                -1, heads
-            )
-        counts = (value.shape[-3], query.shape[-3])
-        if size is not None and any(
-            n not in (None, found) for n, found in zip(size, counts, strict=True)
-        ):
-            raise ValueError(f"size is {tuple(size)}, but there are {counts} nodes")
-        features = None if self.lin_edge is None else edge_attr
-        edges, features = prepare_edges(
-            self, edge_index, features, value, query.shape[-3], min(counts)
-        )
-        bias = None if features is None or self.lin_edge is None else self._edge_bias(features)
+        query, value = self._project_nodes(x_source, x_target, size)
+        if size is not None:
+            _check_size(size, query, value)
+
+        uses_edge_attr = self.lin_edge is not None
+        edge_attr = edge_attr if uses_edge_attr else None
+        edges, edge_attr = prepare_edges(self, edge_index, edge_attr, query, value)
+        bias = self._edge_bias(edge_attr) if uses_edge_attr and edge_attr is not None else None
+
         result = attend(
-            query, value, value, edges, self.negative_slope, bias, self.dropout * self.training,
-            "auto", bool(return_attention_weights), GAT, torch.cat([self.att_dst, self.att_src]),
-        )  # fmt: skip
-        return finish(self, result, x_target, edges)
+            query,
+            value,
+            value,
+            edges,
+            score=GATScore(self.att_dst, self.att_src, self.negative_slope, bias),
+            dropout_p=self.dropout if self.training else 0.0,
+            return_weights=bool(return_attention_weights),
+        )
+        return layer_output(self, result, x_target, edges)
+
+    def _project_nodes(
+        self, x_source: Tensor, x_target: OptTensor, size: Size
+    ) -> tuple[Tensor, Tensor]:
+        """The queries and the values, ``[..., N, H, C]``. The values are also the keys."""
+        head_shape = (self.heads, self.out_channels)
+        shared_lin = self.lin
+        lin_source = self.lin_src if shared_lin is None else shared_lin
+        value = project(lin_source, x_source).unflatten(-1, head_shape)
+
+        if x_target is None:  # the targets add nothing to the scores
+            num_targets = value.shape[-3] if size is None or size[1] is None else size[1]
+            return value.new_zeros(head_shape).expand(num_targets, -1, -1), value
+        if x_target is x_source and shared_lin is not None:
+            return value, value
+        lin_target = self.lin_dst if shared_lin is None else shared_lin
+        return project(lin_target, x_target).unflatten(-1, head_shape), value
+
+    def _edge_bias(self, edge_attr: Tensor) -> Tensor:
+        """What the edges' features add to the scores, ``[..., E, H]``."""
+        head_shape = (self.heads, self.out_channels)
+        if may_bypass(self.lin_edge, Linear):  # a . (W e) = (W^T a) . e needs no edges x channels
+            vector = self.att_edge[0]
+            weight = self.lin_edge.weight.unflatten(0, head_shape)
+            return edge_attr @ torch.einsum("hc,hcd->dh", vector, weight)
+        return (self.lin_edge(edge_attr).unflatten(-1, head_shape) * self.att_edge).sum(-1)

@@ -1,16 +1,14 @@
 """PyG's GATv2 layer on the fused kernel."""
 
-from typing import Any
-
 from torch import Tensor
 from torch_geometric.nn import GATv2Conv, MessagePassing
 from torch_geometric.typing import OptTensor
 
 from meshgraph.nn.fusion.projection import project
-from meshgraph.nn.message_passing.edges import Graph
-from meshgraph.nn.message_passing.gat_steps import finish, needs_parent, prepare_edges, run_parent
-from meshgraph.ops.attention import attend
-from meshgraph.ops.attention.scores import GAT_V2
+from meshgraph.nn.message_passing.edges import Graph, LayerOutput
+from meshgraph.nn.message_passing.gat_steps import layer_output, prepare_edges
+from meshgraph.nn.message_passing.pyg_fallback import needs_pyg, run_pyg
+from meshgraph.ops.attention import GATv2Score, attend
 
 
 class SparseGATv2Conv(GATv2Conv):
@@ -29,7 +27,9 @@ class SparseGATv2Conv(GATv2Conv):
         torch.Size([3, 8])
     """
 
-    propagate, edge_updater = MessagePassing.propagate, MessagePassing.edge_updater
+    # Not the versions that PyG generates for the parent, which an explainer could not switch off.
+    propagate = MessagePassing.propagate
+    edge_updater = MessagePassing.edge_updater
 
     # propagate_type: (x: PairTensor, alpha: Tensor)
     # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
@@ -39,30 +39,34 @@ class SparseGATv2Conv(GATv2Conv):
         edge_index: Graph,
         edge_attr: OptTensor = None,
         return_attention_weights: bool | None = None,
-    ) -> Any:
+    ) -> LayerOutput:
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
         if x_target is None:
             raise ValueError("GATv2 scores both ends of an edge, so it needs the targets' features")
-        if needs_parent(self, edge_index, return_attention_weights):
-            return run_parent(
-                super().forward,
-                x,
-                edge_index,
-                edge_attr,
-                return_attention_weights=return_attention_weights,
-            )
-        heads = (self.heads, self.out_channels)
-        query = value = project(self.lin_l, x_source).unflatten(-1, heads)
-        if x_target is not x_source or not self.share_weights:
-            query = project(self.lin_r, x_target).unflatten(-1, heads)
-        loops = min(value.shape[-3], query.shape[-3])
-        edges, features = prepare_edges(self, edge_index, edge_attr, value, query.shape[-3], loops)
-        if features is not None:
+        if needs_pyg(self, edge_index, return_attention_weights):
+            return run_pyg(super().forward, x, edge_index, edge_attr, return_attention_weights)
+
+        head_shape = (self.heads, self.out_channels)
+        value = project(self.lin_l, x_source).unflatten(-1, head_shape)
+        if x_target is x_source and self.share_weights:
+            query = value
+        else:
+            query = project(self.lin_r, x_target).unflatten(-1, head_shape)
+
+        edges, edge_attr = prepare_edges(self, edge_index, edge_attr, query, value)
+        edge_features = None
+        if edge_attr is not None:
             if self.lin_edge is None:
                 raise ValueError("the layer was built without edge_dim, so it takes no edge_attr")
-            features = project(self.lin_edge, features).unflatten(-1, heads)
+            edge_features = project(self.lin_edge, edge_attr).unflatten(-1, head_shape)
+
         result = attend(
-            query, value, value, edges, self.negative_slope, None, self.dropout * self.training,
-            "auto", bool(return_attention_weights), GAT_V2, self.att, features,
-        )  # fmt: skip
-        return finish(self, result, x_target, edges)
+            query,
+            value,
+            value,
+            edges,
+            score=GATv2Score(self.att, self.negative_slope, edge_features),
+            dropout_p=self.dropout if self.training else 0.0,
+            return_weights=bool(return_attention_weights),
+        )
+        return layer_output(self, result, x_target, edges)

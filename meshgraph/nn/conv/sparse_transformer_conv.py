@@ -1,7 +1,5 @@
 """PyG's graph transformer layer on the fused kernel."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear, MessagePassing, TransformerConv
@@ -10,7 +8,14 @@ from torch_geometric.typing import OptTensor
 from meshgraph.nn.fusion.bypass import may_bypass, needs_messages
 from meshgraph.nn.fusion.projection import project
 from meshgraph.nn.message_passing.attention_messages import propagate_attention, weighted_message
-from meshgraph.nn.message_passing.edges import Graph, read_edges, with_weights
+from meshgraph.nn.message_passing.edges import (
+    Graph,
+    LayerOutput,
+    check_edge_attr,
+    read_edges,
+    stored_edge_attr,
+    with_weights,
+)
 from meshgraph.ops import sparse_attention
 from meshgraph.ops.linear import linear
 from meshgraph.ops.pattern import find_pattern
@@ -55,90 +60,98 @@ class SparseTransformerConv(TransformerConv):
         edge_index: Graph,
         edge_attr: OptTensor = None,
         return_attention_weights: bool | None = None,
-    ) -> Any:
+    ) -> LayerOutput:
         x_source, x_target = (x, x) if isinstance(x, Tensor) else x
-        edges, values = read_edges(edge_index, x_target.device, self.flow)
-        if edge_attr is None and values is not None and values.dim() > 1:
-            edge_attr = values
-        heads = (self.heads, self.out_channels)
-        query = project(self.lin_query, x_target).unflatten(-1, heads)
-        key = project(self.lin_key, x_source).unflatten(-1, heads)
-        value = project(self.lin_value, x_source).unflatten(-1, heads)
-        dropout = self.dropout if self.training else 0.0
+        edges = read_edges(edge_index, x_target.device, self.flow)
+        if edge_attr is None:
+            edge_attr = stored_edge_attr(edges)
+        if edge_attr is None and self.lin_edge is not None:
+            raise ValueError("the layer was built with edge_dim, so it needs edge_attr")
 
-        if (
-            edge_attr is None
-            and self.lin_edge is None
-            and not (return_attention_weights or needs_messages(self))
-        ):
-            out = sparse_attention(query, key, value, edges, dropout_p=dropout)
+        head_shape = (self.heads, self.out_channels)
+        query = project(self.lin_query, x_target).unflatten(-1, head_shape)
+        key = project(self.lin_key, x_source).unflatten(-1, head_shape)
+        value = project(self.lin_value, x_source).unflatten(-1, head_shape)
+
+        dropout_p = self.dropout if self.training else 0.0
+        if edge_attr is not None or return_attention_weights or needs_messages(self):
+            out, weights = self._attend_with_weights(
+                query, key, value, edges.index, edge_attr, dropout_p
+            )
         else:
-            out, weights = self._attend(query, key, value, edges, edge_attr, dropout)
+            out = sparse_attention(query, key, value, edges.index, dropout_p=dropout_p)
 
         out = out.flatten(-2) if self.concat else out.mean(-2)
         if self.root_weight:
-            root = project(self.lin_skip, x_target)
-            if self.lin_beta is None:
-                out = out + root
-            else:
-                beta = self.lin_beta(
-                    torch.cat([out, root.expand_as(out), out - root], -1)
-                ).sigmoid()
-                out = beta * root + (1 - beta) * out
+            out = self._add_root(out, x_target)
         return (out, with_weights(edge_index, weights)) if return_attention_weights else out
 
-    def _attend(
+    def _add_root(self, out: Tensor, x_target: Tensor) -> Tensor:
+        """The skip connection: a sum, or with ``beta`` a learned blend."""
+        root = project(self.lin_skip, x_target)
+        if self.lin_beta is None:
+            return out + root
+        gate_input = torch.cat([out, root.expand_as(out), out - root], -1)
+        beta = self.lin_beta(gate_input).sigmoid()
+        return beta * root + (1 - beta) * out
+
+    def _attend_with_weights(
         self,
         query: Tensor,
         key: Tensor,
         value: Tensor,
-        edges: Tensor,
+        edge_index: Tensor,
         edge_attr: OptTensor,
-        dropout: float,
+        dropout_p: float,
     ) -> tuple[Tensor, Tensor]:
-        """The result and the weights, with edge features and for explainers."""
+        """The result and the weights, which edge features and explainers need."""
         num_targets = query.shape[-3]
-        if self.lin_edge is not None and edge_attr is None:
-            raise ValueError("the layer was built with edge_dim, so it needs edge_attr")
-        if edge_attr is not None and (edge_attr.dim() < 2 or edge_attr.shape[-2] != edges.shape[1]):
-            raise ValueError(
-                f"edge_attr must have shape [..., {edges.shape[1]}, D], got {list(edge_attr.shape)}"
-            )
+        if edge_attr is not None:
+            check_edge_attr(edge_attr, edge_index)
         if is_untraced():  # report a bad index before anything gathers by it
-            find_pattern(edges, key.shape[-3], num_targets)
-        target, observed = edges[1], needs_messages(self)
-        features, basis = self._edge_terms(edge_attr, observed)
+            find_pattern(edge_index, key.shape[-3], num_targets)
+        target = edge_index[1]
+        is_observed = needs_messages(self)
+        features, projection = self._edge_features(edge_attr, is_observed)
+
+        # The edges' part of the keys enters as a bias on the scores.
         bias = None
         if features is not None and self.lin_edge is not None:
-            probe = query if basis is None else _per_head(query, basis.T)
-            bias = (probe.index_select(-3, target) * features).sum(-1) * self.out_channels**-0.5
+            edge_query = query if projection is None else _per_head(query, projection.T)
+            products = edge_query.index_select(-3, target) * features
+            bias = products.sum(-1) * self.out_channels**-0.5
         out, weights, applied = sparse_attention(
-            query, key, value, edges, bias=bias, dropout_p=dropout, return_weights=True
+            query, key, value, edge_index, bias=bias, dropout_p=dropout_p, return_weights=True
         )
-        if observed:
-            out = propagate_attention(self, edges, value, applied, num_targets, features)
-        elif features is not None:
-            terms = applied.unsqueeze(-1) * features
-            total = terms.new_zeros((*out.shape[:-1], terms.shape[-1])).index_add(-3, target, terms)
-            out = out + (total if basis is None else _per_head(total, basis))
+
+        if is_observed:
+            out = propagate_attention(self, edge_index, value, applied, num_targets, features)
+        elif features is not None:  # the edges' part of the values
+            messages = applied.unsqueeze(-1) * features
+            sums_shape = (*out.shape[:-1], messages.shape[-1])
+            sums = messages.new_zeros(sums_shape).index_add(-3, target, messages)
+            out = out + (sums if projection is None else _per_head(sums, projection))
         return out, weights
 
-    def _edge_terms(self, edge_attr: OptTensor, observed: bool) -> tuple[OptTensor, OptTensor]:
+    def _edge_features(
+        self, edge_attr: OptTensor, is_observed: bool
+    ) -> tuple[OptTensor, OptTensor]:
         """Each edge's features for each head, and the projection that they still lack, if any.
 
         Narrow features stay unprojected. Since q . (W e) = (W^T q) . e, the projection can be
         applied to nodes instead, and nothing of size edges x channels is made.
         """
-        if edge_attr is None or self.lin_edge is None:  # without edge_dim, PyG adds them as given
-            return None if edge_attr is None else edge_attr.unsqueeze(-2), None
-        narrow = edge_attr.shape[-1] == self.edge_dim and self.edge_dim < self.out_channels
-        if narrow and not observed and may_bypass(self.lin_edge, Linear):
-            return edge_attr.unsqueeze(-2), torch.block_diag(
-                *self.lin_edge.weight.chunk(self.heads)
-            )
-        return project(self.lin_edge, edge_attr).unflatten(
-            -1, (self.heads, self.out_channels)
-        ), None
+        if edge_attr is None:
+            return None, None
+        if self.lin_edge is None:  # without edge_dim, PyG adds them to the values as given
+            return edge_attr.unsqueeze(-2), None
+
+        is_narrow = edge_attr.shape[-1] == self.edge_dim and self.edge_dim < self.out_channels
+        if is_narrow and not is_observed and may_bypass(self.lin_edge, Linear):
+            features = edge_attr.unsqueeze(-2)
+            return features, torch.block_diag(*self.lin_edge.weight.chunk(self.heads))
+        head_shape = (self.heads, self.out_channels)
+        return project(self.lin_edge, edge_attr).unflatten(-1, head_shape), None
 
     def message(self, value_j: Tensor, alpha: Tensor, edge_value: OptTensor) -> Tensor:
         return weighted_message(value_j, alpha, edge_value)

@@ -1,121 +1,105 @@
-"""What the fused GAT and GATv2 layers do alike, before and after their scores."""
-
-from collections.abc import Callable
-from typing import Any
+"""What the fused GAT and GATv2 layers do alike, before and after they attend."""
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import GATConv, GATv2Conv
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import add_self_loops
 
-from meshgraph.nn.fusion.bypass import needs_messages
 from meshgraph.nn.fusion.projection import project
-from meshgraph.nn.message_passing.edges import Graph, read_edges
-from meshgraph.ops import AttentionPattern
+from meshgraph.nn.message_passing.edges import (
+    Graph,
+    LayerOutput,
+    check_edge_attr,
+    read_edges,
+    stored_edge_attr,
+)
+from meshgraph.ops import Attention
 from meshgraph.ops.pattern import find_pattern, own_edges
 from meshgraph.ops.runtime import probes
 from meshgraph.ops.runtime.modes import is_untraced, needs_plain_ops
 
-
-def is_matrix(graph: Graph) -> bool:
-    return (
-        not isinstance(graph, AttentionPattern) and getattr(graph, "layout", None) != torch.strided
-    )
-
-
-def needs_parent(layer: Any, graph: Graph, return_weights: bool | None) -> bool:
-    """Whether something has to see each edge, or the weights go into a sparse matrix."""
-    return needs_messages(layer) or bool(return_weights and is_matrix(graph))
-
-
-def run_parent(
-    forward: Callable[..., Any], x: Any, graph: Graph, edge_attr: OptTensor, **options: Any
-) -> Any:
-    """PyG's own ``forward``, a sample at a time, since it takes no batch over one graph."""
-    parts = (x,) if isinstance(x, Tensor) else x
-    if isinstance(graph, AttentionPattern):
-        graph = graph.to(parts[0].device).edge_index
-    options["return_attention_weights"] = options["return_attention_weights"] or None
-    if parts[0].dim() == 2:
-        return forward(x, graph, edge_attr, **options)
-
-    def sample(tensor: OptTensor, index: int) -> OptTensor:
-        return tensor[index] if tensor is not None and tensor.dim() == parts[0].dim() else tensor
-
-    results = [
-        run_parent(
-            forward,
-            x[i] if isinstance(x, Tensor) else tuple(sample(p, i) for p in x),
-            graph,
-            sample(edge_attr, i),
-            **options,
-        )
-        for i in range(len(parts[0]))
-    ]
-    if not options["return_attention_weights"]:
-        return torch.stack(results)
-    if is_matrix(graph):
-        raise ValueError("a sparse matrix cannot hold the weights of a batch; pass an edge_index")
-    outs, (edges, weights) = (r[0] for r in results), zip(*(r[1] for r in results), strict=True)
-    return torch.stack(list(outs)), (edges[0], torch.stack(weights))
+type GATLayer = GATConv | GATv2Conv
 
 
 def prepare_edges(
-    layer: Any, graph: Graph, edge_attr: OptTensor, values: Tensor, num_targets: int, loops: int
+    layer: GATLayer, graph: Graph, edge_attr: OptTensor, query: Tensor, value: Tensor
 ) -> tuple[Tensor, OptTensor]:
-    """Sources and targets with the layer's self-loops, and their features ``[..., E, D]``.
-
-    The edges with loops are made once for a graph, and shared by all layers.
-    """
-    edges, stored = read_edges(graph, values.device, layer.flow)
-    if edge_attr is None and stored is not None and stored.dim() > 1:
-        edge_attr = stored
+    """Sources and targets with the layer's self-loops, and their features ``[..., E, D]``."""
+    edges = read_edges(graph, value.device, layer.flow)
+    if edge_attr is None:
+        edge_attr = stored_edge_attr(edges)
     if edge_attr is not None:
-        edge_attr = edge_attr.unsqueeze(-1) if edge_attr.dim() == 1 else edge_attr
-        if edge_attr.shape[-2] != edges.shape[1]:
-            raise ValueError(
-                f"edge_attr must have shape [..., {edges.shape[1]}, D], got {list(edge_attr.shape)}"
-            )
+        if edge_attr.dim() == 1:
+            edge_attr = edge_attr.unsqueeze(-1)
+        check_edge_attr(edge_attr, edges.index)
     if not layer.add_self_loops:
-        return edges, edge_attr
-    kept: OptTensor
-    if is_untraced() and not edges.is_meta:
-        pattern, kept = find_pattern(edges, values.shape[-3], num_targets).with_self_loops(loops)
-        looped = own_edges(pattern)
-    else:
-        kept = (edges[0] != edges[1]).nonzero().flatten()
-        looped = torch.cat(
-            [edges[:, kept], torch.arange(loops, device=edges.device).expand(2, -1)], 1
-        )
+        return edges.index, edge_attr
+
+    num_sources = value.shape[-3]
+    num_targets = query.shape[-3]
+    looped, kept = _replace_self_loops(edges.index, num_sources, num_targets)
     if edge_attr is None:
         return looped, None
-    rows, given = edge_attr.movedim(-2, 0), as_given(layer, edges).long()
+
+    # PyG fills in the loops' features. It takes them edges first, and in the layer's flow.
+    edge_attr = edge_attr.movedim(-2, 0)
+    edge_index = _in_layer_flow(layer, edges.index).long()
     if kept is not None:
-        rows, given = rows[kept], given[:, kept]
-    return looped, add_self_loops(given, rows, layer.fill_value, loops)[1].movedim(0, -2)
+        edge_attr = edge_attr[kept]
+        edge_index = edge_index[:, kept]
+    num_loops = min(num_sources, num_targets)
+    _, edge_attr = add_self_loops(edge_index, edge_attr, layer.fill_value, num_loops)
+    return looped, edge_attr.movedim(0, -2)
 
 
-def as_given(layer: Any, edges: Tensor) -> Tensor:
+def _replace_self_loops(
+    edge_index: Tensor, num_sources: int, num_targets: int
+) -> tuple[Tensor, OptTensor]:
+    """The edges without their loops and then one for each node, and which were kept, if not all.
+
+    Outside a trace, they are made once for a graph and shared by all layers.
+    """
+    num_loops = min(num_sources, num_targets)
+    if is_untraced() and not edge_index.is_meta:
+        pattern = find_pattern(edge_index, num_sources, num_targets)
+        looped, kept = pattern.with_self_loops(num_loops)
+        return own_edges(looped), kept
+
+    kept = (edge_index[0] != edge_index[1]).nonzero().flatten()
+    loops = torch.arange(num_loops, device=edge_index.device).expand(2, -1)
+    return torch.cat([edge_index[:, kept], loops], 1), kept
+
+
+def _in_layer_flow(layer: GATLayer, edge_index: Tensor) -> Tensor:
     """Sources and targets in the rows that the layer's ``flow`` has them in."""
-    return edges if layer.flow == "source_to_target" else edges.flip(0)
+    return edge_index if layer.flow == "source_to_target" else edge_index.flip(0)
 
 
-def finish(layer: Any, result: Any, x_target: OptTensor, edges: Tensor) -> Any:
-    """Joins the heads, and adds the residual and the bias."""
-    out = result if isinstance(result, Tensor) else result.out
-    out = out if layer.concat else out.mean(-2)
-    if layer.bias is not None:  # in place, and before any view: each copy is a pass over memory
-        bias = layer.bias.view(out.shape[-2:]) if layer.concat else layer.bias
-        out = (
-            out.add_(bias)
-            if bias.dtype == out.dtype and not probes.is_view(out) and not needs_plain_ops()
-            else out + bias
-        )
-    out = out.flatten(-2) if layer.concat else out
+def _add_bias(out: Tensor, bias: Tensor) -> Tensor:
+    """In place where that is safe, since each copy is a pass over memory."""
+    if bias.dtype == out.dtype and not probes.is_view(out) and not needs_plain_ops():
+        return out.add_(bias)
+    return out + bias
+
+
+def layer_output(
+    layer: GATLayer, result: Tensor | Attention, x_target: OptTensor, edge_index: Tensor
+) -> LayerOutput:
+    """Joins the heads of ``result``, and adds the bias and the residual."""
+    out = result.out if isinstance(result, Attention) else result
+    bias = layer.bias
+    if layer.concat:
+        if bias is not None:  # before flatten makes a view
+            out = _add_bias(out, bias.view(out.shape[-2:]))
+        out = out.flatten(-2)
+    else:
+        out = out.mean(-2)
+        if bias is not None:
+            out = _add_bias(out, bias)
     if layer.res is not None and x_target is not None:
         out = out + project(layer.res, x_target)
-    return (
-        out
-        if isinstance(result, Tensor)
-        else (out, (as_given(layer, edges).clone(), result.applied))
-    )
+
+    if isinstance(result, Attention):
+        return out, (_in_layer_flow(layer, edge_index).clone(), result.applied)
+    return out

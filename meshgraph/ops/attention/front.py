@@ -1,93 +1,22 @@
-"""The front of sparse attention: checks, batching and the choice of backend."""
+"""The front of sparse attention: checks a call, and hands it to a backend."""
 
-import math
-from typing import Any, Literal, NamedTuple, overload
+from typing import Literal, NamedTuple, overload
 
-import torch
 from torch import Tensor
 
 from meshgraph.ops.attention import plain
+from meshgraph.ops.attention.checks import checked_edges, checked_features
 from meshgraph.ops.attention.gradient import edge_attention
-from meshgraph.ops.attention.scores import DOT, GAT
-from meshgraph.ops.block_attention.gradient import block_attention
+from meshgraph.ops.attention.records import Inputs
+from meshgraph.ops.attention.scores import DOT, DotProductScore, Score
+from meshgraph.ops.block_attention import BlockInputs, block_attention
 from meshgraph.ops.dropout import keep_mask
-from meshgraph.ops.pattern import AttentionPattern, check_edge_index, find_pattern, own_edges
-from meshgraph.ops.runtime.backends import FLOAT_DTYPES, choose_backend
-from meshgraph.ops.runtime.memory import accumulator_dtype
-from meshgraph.ops.runtime.modes import (
-    autocast_dtype,
-    is_untraced,
-    needs_grad,
-)
+from meshgraph.ops.pattern import AttentionPattern
+from meshgraph.ops.runtime.backends import choose_backend
+from meshgraph.ops.runtime.modes import autocast_dtype, needs_grad
 
-_BACKENDS = ("torch", "cpu", "triton", "block")
-
-
-def _check_features(q: Tensor, k: Tensor, v: Tensor) -> None:
-    if q.dtype not in FLOAT_DTYPES or not q.dtype == k.dtype == v.dtype:
-        raise TypeError(
-            f"q, k and v must share one floating-point dtype, got {q.dtype}, "
-            f"{k.dtype} and {v.dtype}"
-        )
-    if not q.device == k.device == v.device:
-        raise ValueError(
-            f"q, k and v must be on one device, got {q.device}, {k.device} and {v.device}"
-        )
-    query, key, value = q.shape, k.shape, v.shape
-    if len(query) < 3 or len(key) < 3 or query[-2:] != key[-2:] or key[-3:] != value[-3:]:
-        raise ValueError(
-            "q must have shape [..., targets, H, C], and k and v [..., sources, H, C]; "
-            f"got {list(query)}, {list(key)} and {list(value)}"
-        )
-    if 0 in query[-2:]:
-        raise ValueError(f"q needs at least one head and one channel, got shape {list(query)}")
-
-
-def _edges(pattern: AttentionPattern | Tensor, q: Tensor, k: Tensor) -> Tensor:
-    """The ``edge_index`` that stands for ``pattern`` inside the ops."""
-    if isinstance(pattern, AttentionPattern):
-        if pattern.num_sources != k.shape[-3] or pattern.num_targets != q.shape[-3]:
-            raise ValueError(
-                f"the pattern has {pattern.num_sources} sources and {pattern.num_targets} targets, "
-                f"but k has {k.shape[-3]} nodes and q has {q.shape[-3]}"
-            )
-        return own_edges(pattern if pattern.device == q.device else pattern.to(q.device))
-    check_edge_index(pattern)
-    if pattern.device != q.device:
-        raise ValueError(f"edge_index is on {pattern.device}, but q is on {q.device}")
-    edge_index = pattern.as_tensor() if hasattr(pattern, "as_tensor") else pattern  # an EdgeIndex
-    if is_untraced():
-        return own_edges(find_pattern(edge_index, k.shape[-3], q.shape[-3]))
-    return edge_index
-
-
-def _batch_shape(*tensors: Tensor) -> torch.Size:
-    shapes = [tensor.shape[:-3] for tensor in tensors]
-    try:
-        return torch.broadcast_shapes(*shapes)
-    except RuntimeError:
-        found = ", ".join(str(list(shape)) for shape in shapes)
-        raise ValueError(f"the batch dimensions of q, k and v do not broadcast: {found}") from None
-
-
-def _checked(
-    name: str, term: Tensor, q: Tensor, shape: tuple[int, ...], dtype: torch.dtype
-) -> Tensor:
-    """A term of the scores, broadcast to ``shape``."""
-    if not term.is_floating_point():
-        raise TypeError(
-            f"{name} is added to the scores and must be floating-point, got {term.dtype}"
-        )
-    if term.device != q.device:
-        raise ValueError(f"{name} is on {term.device}, but q is on {q.device}")
-    pairs = zip(reversed(term.shape), reversed(shape), strict=False)
-    if not 2 <= term.dim() <= len(shape) or any(a != 1 and a != b for a, b in pairs):
-        axes = "[..., E, H] = " if name == "bias" else ""
-        raise ValueError(
-            f"{name} must broadcast to {axes}{list(shape)}, got shape {list(term.shape)}"
-        )
-    term = term.to(dtype)
-    return term if term.shape == shape else term.expand(shape)
+_BACKENDS = ("torch", "cpu", "triton")
+_DOT_PRODUCT_BACKENDS = (*_BACKENDS, "block")
 
 
 class Attention(NamedTuple):
@@ -173,76 +102,113 @@ def sparse_attention(
         tensor([8., 0., 3.])
     """
     if isinstance(scale, Tensor):  # a learned temperature keeps its gradient
-        q, scale = q * scale.to(q.dtype), 1.0
-    return attend(q, k, v, pattern, scale, bias, dropout_p, backend, return_weights)
+        q = q * scale.to(q.dtype)
+        scale = 1.0
+    return attend(
+        q,
+        k,
+        v,
+        pattern,
+        score=DotProductScore(scale, bias),
+        dropout_p=dropout_p,
+        backend=backend,
+        return_weights=return_weights,
+    )
 
 
 def attend(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
     pattern: AttentionPattern | Tensor,
-    factor: float | None,
-    bias: Tensor | None,
-    dropout_p: float,
-    backend: str,
-    return_weights: bool,
-    score: int = DOT,
-    vectors: Tensor | None = None,
-    features: Tensor | None = None,
-) -> Any:
-    """:func:`sparse_attention` with any of :mod:`meshgraph.ops.attention.scores`.
+    *,
+    score: Score,
+    dropout_p: float = 0.0,
+    backend: str = "auto",
+    return_weights: bool = False,
+) -> Tensor | Attention:
+    """:func:`sparse_attention` with any of the scores in :mod:`meshgraph.ops.attention.scores`."""
+    same_tensor = query is value  # asked before a cast or a broadcast makes two of it
+    low_precision = autocast_dtype(query)
+    if low_precision and all(x.is_floating_point() for x in (query, key, value)):
+        query, key, value = (x.to(low_precision) for x in (query, key, value))
+    query, key, value = checked_features(query, key, value)
+    edge_index = checked_edges(pattern, query, key)
 
-    Args:
-        vectors: ``[2, H, C]`` for ``GAT``, and ``[1, H, C]`` for ``GAT_V2``. Both need ``k is v``.
-        features: For ``GAT_V2``; broadcasts to ``[..., E, H, C]``.
-    """
-    shared = score != DOT and q is v
-    if (low := autocast_dtype(q)) and all(x.is_floating_point() for x in (q, k, v)):
-        q, k, v = q.to(low), k.to(low), v.to(low)
-    _check_features(q, k, v)
-    edge_index = _edges(pattern, q, k)
-    backend = choose_backend(
-        backend, _BACKENDS if score == DOT else _BACKENDS[:3], q, channels=q.shape[-1]
+    *batch, _, heads, channels = query.shape
+    weights_shape = (*batch, edge_index.shape[1], heads)
+    terms = score.terms(query, weights_shape)
+    offered = _DOT_PRODUCT_BACKENDS if terms.kind == DOT else _BACKENDS
+    backend = choose_backend(backend, offered, query, channels=channels)
+    keep, keep_scale = keep_mask(query, weights_shape, dropout_p)
+    differentiable = (query, key, value, terms.bias, terms.vectors, terms.edge_features)
+    inputs = Inputs(
+        query,
+        key,
+        value,
+        edge_index,
+        bias=terms.bias,
+        keep=keep,
+        vectors=terms.vectors,
+        edge_features=terms.edge_features,
+        factor=terms.factor,
+        keep_scale=keep_scale,
+        kind=terms.kind,
+        query_is_value=same_tensor and terms.kind != DOT,
+        return_weights=return_weights,
+        for_backward=needs_grad(differentiable),
+        backend=backend,
     )
-    *batch, _, heads, channels = q.shape
-    if k.shape != v.shape or k.shape[:-3] != q.shape[:-3]:
-        batch = list(_batch_shape(q, k, v))
-        q, k, v = (x.expand(*batch, -1, -1, -1) for x in (q, k, v))
-    per_edge = (*batch, edge_index.shape[1], heads)
-    if bias is not None:
-        bias = _checked("bias", bias, q, per_edge, accumulator_dtype(q.dtype))
-    if vectors is not None:
-        shape = (2 if score == GAT else 1, heads, channels)
-        vectors = _checked("vectors", vectors, q, shape, accumulator_dtype(q.dtype))
-    if features is not None:
-        features = _checked("features", features, q, (*per_edge, channels), q.dtype)
-    factor = 1 / math.sqrt(channels) if factor is None else float(factor)
-    keep, keep_scale = keep_mask(q, per_edge, dropout_p)
 
     if backend == "torch":
-        out, weights = plain.sparse_attention(
-            q, k, v, edge_index, bias, keep, factor, keep_scale, vectors, features, score
-        )
+        out, weights = plain.sparse_attention(inputs)
+    elif len(batch) <= 1:
+        out, weights = _run_kernels(inputs)
     else:
-        tensors = [q, k, v, edge_index, bias, keep, vectors, features]
-        if len(batch) > 1:
-            tensors = [
-                x if x is None or x is edge_index or x is vectors else x.flatten(0, len(batch) - 1)
-                for x in tensors
-            ]
-        if backend != "block":
-            options = (factor, keep_scale, score, shared, return_weights, needs_grad(tensors))
-            out, weights, _ = edge_attention(*tensors, *options, backend)
-        elif return_weights:
-            raise ValueError(
-                "backend 'block' cannot serve this call: it gives no attention weights"
-            )
-        else:
-            out, weights = block_attention(*tensors[:6], factor, keep_scale)
-        if len(batch) > 1:
-            out, weights = out.view(q.shape), weights.view(per_edge) if return_weights else weights
+        out, weights = _run_kernels(_with_one_batch_dimension(inputs))
+        out = out.view(query.shape)
+        weights = weights.view(weights_shape) if return_weights else weights
     if not return_weights:
         return out
-    weights = weights.to(q.dtype)
-    return Attention(out, weights, weights if keep is None else weights * keep * keep_scale)
+
+    weights = weights.to(query.dtype)
+    applied = weights if keep is None else weights * keep * keep_scale
+    return Attention(out, weights, applied)
+
+
+def _with_one_batch_dimension(inputs: Inputs) -> Inputs:
+    last_batch_dim = inputs.query.dim() - 4
+
+    def flatten_if_given(tensor: Tensor | None) -> Tensor | None:
+        return None if tensor is None else tensor.flatten(0, last_batch_dim)
+
+    return inputs._replace(
+        query=inputs.query.flatten(0, last_batch_dim),
+        key=inputs.key.flatten(0, last_batch_dim),
+        value=inputs.value.flatten(0, last_batch_dim),
+        bias=flatten_if_given(inputs.bias),
+        keep=flatten_if_given(inputs.keep),
+        edge_features=flatten_if_given(inputs.edge_features),
+    )
+
+
+def _run_kernels(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """The result and the weights, which may be empty unless they were asked for."""
+    if inputs.backend != "block":
+        results = edge_attention(inputs)
+        return results.out, results.weights
+
+    if inputs.return_weights:
+        raise ValueError("backend 'block' cannot serve this call: it gives no attention weights")
+    block_inputs = BlockInputs(
+        inputs.query,
+        inputs.key,
+        inputs.value,
+        inputs.edge_index,
+        bias=inputs.bias,
+        keep=inputs.keep,
+        scale=inputs.factor,
+        keep_scale=inputs.keep_scale,
+    )
+    out = block_attention(block_inputs).out
+    return out, out.new_empty(0)

@@ -1,160 +1,122 @@
-"""The custom op behind the kernels that walk edge lists, with its gradient.
+"""The custom op behind the kernels that walk edge lists, with its gradient."""
 
-Tensors have at most one batch dimension here. For the backward pass, the CPU's kernels keep the
-attention weights ``[B, E, H]``, which spares them a second set of dot products. A GPU computes
-faster than it scatters, so its kernels keep only each target's softmax statistics.
-
-Where one tensor is both key and value, or ``shared`` says that it is the query too, the kernels sum
-its gradient into the value's, and the others come back empty.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from meshgraph.ops.attention import plain
+from meshgraph.ops.attention.records import (
+    BackwardInputs,
+    Gradients,
+    Inputs,
+    Results,
+    with_dense_rows,
+)
 from meshgraph.ops.attention.scores import DOT, GAT
 from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.runtime.backends import load_kernels
-from meshgraph.ops.runtime.gradients import differentiable_gradients
-from meshgraph.ops.runtime.memory import accumulator_dtype, all_dense, allocate
-from meshgraph.ops.runtime.positional_op import CustomOp
+from meshgraph.ops.runtime.custom_op import CustomOp
+from meshgraph.ops.runtime.gradients import differentiable_gradients, save_record, saved_record
+from meshgraph.ops.runtime.memory import accumulator_dtype, allocate
 
 
-def _results(
-    q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *rest: Any
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, the weights and the statistics. Those that nothing will read are empty."""
-    score, _, return_weights, for_backward, backend = rest[-5:]
-    *batch, targets, heads, _ = shape = q.shape
-    on_cpu = backend == "cpu"
-    edges = edge_index.shape[1] if return_weights or (for_backward and on_cpu) else 0
-    weights = allocate(q, (*batch, edges, heads), accumulator_dtype(q.dtype))
-    columns = 0 if on_cpu or not for_backward else 3 if score == GAT else 2
-    return allocate(q, shape), weights, weights.new_empty((*batch, targets, heads, columns))
+class InputGradients(NamedTuple):
+    """What autograd is given: ``None`` for an input that has no gradient of its own."""
+
+    query: Tensor | None
+    key: Tensor | None
+    value: Tensor | None
+    bias: Tensor | None
+    vectors: Tensor | None = None
+    edge_features: Tensor | None = None
 
 
-def _forward(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    edge_index: Tensor,
-    bias: Tensor | None,
-    keep: Tensor | None,
-    vectors: Tensor | None,
-    features: Tensor | None,
-    factor: float,
-    keep_scale: float,
-    score: int,
-    shared: bool,
-    return_weights: bool,
-    for_backward: bool,
-    backend: str,
-) -> tuple[Tensor, Tensor, Tensor]:
-    pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
-    options = (score, shared, return_weights, for_backward, backend)
-    out, weights, statistics = _results(q, k, v, edge_index, *options)
-    inputs = all_dense(q, k, v, bias, keep, vectors, features)
-    results = [out, weights if weights.numel() else None]
-    if backend != "cpu":
-        results.append(statistics if for_backward else None)
-    load_kernels(backend, "attention").forward(inputs, pattern, factor, keep_scale, score, *results)
-    return out, weights, statistics
+def _empty_results(inputs: Inputs) -> Results:
+    query = inputs.query
+    *batch, num_targets, heads, _ = query.shape
+    saves_weights = inputs.for_backward and inputs.backend == "cpu"
+    saves_statistics = inputs.for_backward and inputs.backend != "cpu"
+
+    num_edges = inputs.edge_index.shape[1] if inputs.return_weights or saves_weights else 0
+    weights = allocate(query, (*batch, num_edges, heads), accumulator_dtype(query.dtype))
+    columns = 0
+    if saves_statistics:
+        columns = 3 if inputs.kind == GAT else 2
+    statistics = weights.new_empty((*batch, num_targets, heads, columns))
+    return Results(allocate(query, query.shape), weights, statistics)
 
 
-def _gradients(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    edge_index: Tensor,
-    bias: Tensor | None,
-    keep: Tensor | None,
-    vectors: Tensor | None,
-    features: Tensor | None,
-    saved: Tensor,
-    *rest: Any,
-) -> Any:
-    score, shared, backend = rest[-3:]
-    scores = saved if backend == "cpu" else bias  # the CPU's two passes hand these on
-    wanted = (None if shared else q, k if score == DOT else None, v, scores, vectors, features)
-    return tuple(q.new_empty(0) if x is None else allocate(x, x.shape) for x in wanted)
+def _forward(inputs: Inputs) -> Results:
+    pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
+    results = _empty_results(inputs)
+    load_kernels(inputs.backend, "attention").forward(with_dense_rows(inputs), pattern, results)
+    return results
 
 
-def _run_backward(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    edge_index: Tensor,
-    bias: Tensor | None,
-    keep: Tensor | None,
-    vectors: Tensor | None,
-    features: Tensor | None,
-    saved: Tensor,
-    grad_out: Tensor,
-    grad_weights: Tensor | None,
-    factor: float,
-    keep_scale: float,
-    score: int,
-    shared: bool,
-    backend: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    pattern = find_pattern(edge_index, k.shape[-3], q.shape[-3])
-    grads = _gradients(
-        q, k, v, edge_index, bias, keep, vectors, features, saved, score, shared, backend
+def _empty_gradients(inputs: BackwardInputs) -> Gradients:
+    def like(tensor: Tensor | None) -> Tensor:
+        return inputs.query.new_empty(0) if tensor is None else allocate(tensor, tensor.shape)
+
+    return Gradients(
+        query=like(None if inputs.query_is_value else inputs.query),
+        key=like(inputs.key if inputs.kind == DOT else None),
+        value=like(inputs.value),
+        bias=like(inputs.saved if inputs.backend == "cpu" else inputs.bias),
+        vectors=like(inputs.vectors),
+        edge_features=like(inputs.edge_features),
     )
-    load_kernels(backend, "attention").backward(
-        all_dense(q, k, v, bias, keep, vectors, features),
-        pattern,
-        factor,
-        keep_scale,
-        score,
-        shared,
-        results=all_dense(saved, grad_out, grad_weights),
-        grads=(grads[2], *grads[1:]) if shared else grads,
-    )
+
+
+def _run_backward(inputs: BackwardInputs) -> Gradients:
+    pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
+    grads = _empty_gradients(inputs)
+    load_kernels(inputs.backend, "attention").backward(with_dense_rows(inputs), pattern, grads)
     return grads
 
 
-def _saved(results: tuple[Tensor, Tensor, Tensor], backend: str) -> Tensor:
-    _, weights, statistics = results
-    return weights if backend == "cpu" else statistics
+def _saved_result(results: Results, backend: str) -> Tensor:
+    return results.weights if backend == "cpu" else results.statistics
 
 
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:8], _saved(output, backend=inputs[-1]))
-    ctx.options = inputs[8:]
-    ctx.mark_non_differentiable(output[2])
+def _setup(ctx: Any, inputs: Inputs, results: Results) -> None:
+    save_record(ctx, BackwardInputs(*inputs, saved=_saved_result(results, inputs.backend)))
+    ctx.mark_non_differentiable(results.statistics)
     ctx.set_materialize_grads(False)
 
 
-def _backward(
-    ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None, _: Any
-) -> tuple[Any, ...]:
-    *tensors, saved = ctx.saved_tensors
-    *options, return_weights, for_backward, backend = ctx.options
-    factor, keep_scale, score, shared = options
-    bias, _, vectors, features = tensors[4:]
-    if grad_out is None:
-        grad_out = torch.zeros_like(tensors[0])
-    if not return_weights:
-        grad_weights = None
-    if not for_backward:
-        saved = _saved(edge_attention(*tensors, *options, False, True, backend), backend)
-    if torch.is_grad_enabled():
-        inputs = (*tensors[:6], factor, keep_scale, vectors, features, score)
-        grads = differentiable_gradients(plain.sparse_attention, inputs, (grad_out, grad_weights))
-        return *grads[:6], *grads[8:10], *[None] * 7
-    q, k, v, scores, grad_vectors, grad_features = _edge_attention_backward(
-        *tensors, saved, grad_out, grad_weights, *options, backend
+def twin_gradients(inputs: Inputs, grad_out: Tensor, grad_weights: Tensor | None) -> InputGradients:
+    """Gradients through the plain twin, which can be differentiated again."""
+
+    def twin(*fields: Any) -> tuple[Tensor, Tensor]:
+        return plain.sparse_attention(Inputs(*fields))
+
+    row = differentiable_gradients(twin, inputs, (grad_out, grad_weights))
+    by_name = dict(zip(Inputs._fields, row, strict=True))
+    return InputGradients(*[by_name[name] for name in InputGradients._fields])
+
+
+def _backward(ctx: Any, grad: Results) -> InputGradients:
+    inputs: BackwardInputs = saved_record(ctx)
+    grad_out = torch.zeros_like(inputs.query) if grad.out is None else grad.out
+    grad_weights = grad.weights if inputs.return_weights else None
+    if torch.is_grad_enabled():  # create_graph=True
+        return twin_gradients(inputs.forward_inputs(), grad_out, grad_weights)
+
+    if not inputs.for_backward:  # the call expected no backward pass, so it saved nothing
+        repeat = inputs.forward_inputs()._replace(return_weights=False, for_backward=True)
+        inputs = inputs._replace(saved=_saved_result(edge_attention(repeat), inputs.backend))
+
+    grads = _edge_attention_backward(inputs._replace(grad_out=grad_out, grad_weights=grad_weights))
+    return InputGradients(
+        query=None if inputs.query_is_value else grads.query,
+        key=grads.key if inputs.kind == DOT else None,
+        value=grads.value,
+        bias=None if inputs.bias is None else grads.bias,
+        vectors=None if inputs.vectors is None else grads.vectors,
+        edge_features=None if inputs.edge_features is None else grads.edge_features,
     )
-    return (
-        None if shared else q, k if score == DOT else None, v, None,
-        None if bias is None else scores, None,
-        None if vectors is None else grad_vectors, None if features is None else grad_features,
-        *[None] * 7,
-    )  # fmt: skip
 
 
-edge_attention = CustomOp("sparse_attention", _forward, _results, _setup, _backward)
-_edge_attention_backward = CustomOp("sparse_attention_backward", _run_backward, _gradients)
+edge_attention = CustomOp("sparse_attention", _forward, _empty_results, _setup, _backward)
+_edge_attention_backward = CustomOp("sparse_attention_backward", _run_backward, _empty_gradients)

@@ -1,39 +1,44 @@
 """Sparse attention on a GPU, along edge lists: lays out and launches the kernels."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from meshgraph.ops.attention import triton_kernels as kernels
-from meshgraph.ops.attention.triton_lanes import Rows, Tile
+from meshgraph.ops.attention.records import BackwardInputs, Gradients, Inputs, Results
+from meshgraph.ops.attention.scores import DOT
+from meshgraph.ops.attention.triton_backward import differentiate_sources, differentiate_targets
+from meshgraph.ops.attention.triton_forward import attend
+from meshgraph.ops.attention.triton_lanes import Rows, Tile, run_pass
+from meshgraph.ops.attention.triton_records import GradientViews, InputViews, ResultViews
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.pattern.adjacency import Adjacency
 from meshgraph.ops.runtime.gpu.access import view
 from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
-_PER_THREAD = 16  # of a tile's values
-_PER_THREAD_UNALIGNED = 4  # each value then has a load and an address of its own
-_PER_LANE = 256  # further heads go to other programs
+_ALIGNED_CHANNELS = 16  # Triton loads whole vectors where strides are multiples of this
+_VALUES_PER_THREAD = 16
+_UNALIGNED_VALUES_PER_THREAD = 4  # each value then has a load and an address of its own
+_VALUES_PER_LANE = 256  # further heads go to other programs
 
 
 @functools.cache
-def _tiles(score: int, heads: int, channels: int) -> tuple[Tile, Tile]:
+def _tiles(kind: int, heads: int, channels: int) -> tuple[Tile, Tile]:
     """The tile of most nodes, and that of a hub."""
     width = triton.next_power_of_2(channels)
-    per_thread = _PER_THREAD_UNALIGNED if channels % 16 else _PER_THREAD
-    group = max(1, min(triton.next_power_of_2(heads), _PER_LANE // width))
+    aligned = channels % _ALIGNED_CHANNELS == 0
+    per_thread = _VALUES_PER_THREAD if aligned else _UNALIGNED_VALUES_PER_THREAD
+    group = max(1, min(triton.next_power_of_2(heads), _VALUES_PER_LANE // width))
     lanes = lanes_for(group * width, per_thread)
 
-    def tile(**layout: int) -> Tile:
-        sizes = {"score": score, "heads": heads, "channels": channels, "width": width} | layout
-        return Tile(**{name: tl.constexpr(value) for name, value in sizes.items()})
+    def tile(lanes: int, group: int, hub: bool) -> Tile:
+        return Tile(*map(tl.constexpr, (kind, heads, channels, width, lanes, group, hub)))
 
-    return tile(lanes=lanes, group=group, hub=False), tile(lanes=lanes * group, group=1, hub=True)
+    return tile(lanes, group, hub=False), tile(lanes * group, group=1, hub=True)
 
 
 class _Walk(NamedTuple):
@@ -46,11 +51,13 @@ class _Walk(NamedTuple):
     tile: Tile
     hub_tile: Tile | None
 
-    def run(self, kernel: Any, inputs: kernels.Inputs, outputs: tuple[Any, ...]) -> None:
+    def run(
+        self, kernel: triton.JITFunction, inputs: InputViews, outputs: ResultViews | GradientViews
+    ) -> None:
         launch(
-            kernels.run,
+            run_pass,
             self.programs,
-            inputs.query[0],
+            self.rows.ptr,  # names the device
             self.rows,
             inputs,
             outputs,
@@ -61,97 +68,81 @@ class _Walk(NamedTuple):
         )
 
 
-def _walk(adjacency: Adjacency, features: Tensor, score: int) -> _Walk:
+def _walk(adjacency: Adjacency, features: Tensor, kind: int) -> _Walk:
     """The launch over the nodes of ``features``."""
     *batch, nodes, heads, channels = features.shape
     samples = batch[0] if batch else 1
-    tile, hub_tile = _tiles(score, heads, channels)
+    tile, hub_tile = _tiles(kind, heads, channels)
     hubs = adjacency.hubs
     hub_tasks = 0 if hubs is None else samples * hubs.shape[0]
-    other_tasks = samples * -(-nodes // tile.lanes.value)
+    other_tasks = samples * math.ceil(nodes / tile.lanes.value)
+    head_groups = math.ceil(heads / tile.group.value)
     return _Walk(
         rows=Rows(adjacency.ptr, adjacency.neighbour, adjacency.edge, hubs, nodes, samples),
         hub_tasks=hub_tasks,
         tasks=hub_tasks + other_tasks,
-        programs=hub_tasks * heads + other_tasks * -(-heads // tile.group.value),
+        programs=hub_tasks * heads + other_tasks * head_groups,
         tile=tile,
         hub_tile=hub_tile if hub_tasks else None,
     )
 
 
-def _views(inputs: Sequence[Any], factor: float, keep_scale: float) -> kernels.Inputs:
-    query, key, value, bias, keep, vectors, features = inputs
-    return kernels.Inputs(
-        query=view(query, 4),
-        key=view(key, 4),
-        value=view(value, 4),
-        bias=view(bias, 3),
-        keep=view(keep, 3),
-        vectors=view(vectors, 4),
-        features=view(features, 4),
-        factor=factor,
-        keep_scale=keep_scale,
+def _input_views(inputs: Inputs | BackwardInputs) -> InputViews:
+    return InputViews(
+        query=view(inputs.query, 4),
+        key=view(inputs.key, 4),
+        value=view(inputs.value, 4),
+        bias=view(inputs.bias, 3),
+        keep=view(inputs.keep, 3),
+        vectors=view(inputs.vectors, 4),
+        edge_features=view(inputs.edge_features, 4),
+        factor=inputs.factor,
+        keep_scale=inputs.keep_scale,
     )
 
 
-def forward(
-    inputs: Sequence[Any],
-    pattern: AttentionPattern,
-    factor: float,
-    keep_scale: float,
-    score: int,
-    out: Tensor,
-    weights: Tensor | None,
-    statistics: Tensor | None,
-) -> None:
-    """Fills ``out`` and, if given, ``weights`` and ``statistics``.
-
-    Args:
-        inputs: The query, key, value, bias, dropout mask, vectors and features.
-    """
-    results = kernels.Results(view(out, 4), view(weights, 3), view(statistics, 4))
-    walk = _walk(pattern.by_target, out, score)
-    walk.run(kernels.attend, _views(inputs, factor, keep_scale), results)
+def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None:
+    """Fills the output and, unless they are empty, the weights and the statistics."""
+    result_views = ResultViews(
+        out=view(results.out, 4),
+        weights=view(results.weights, 3) if results.weights.numel() else None,
+        statistics=view(results.statistics, 4) if inputs.for_backward else None,
+    )
+    targets = _walk(pattern.by_target, inputs.query, inputs.kind)
+    targets.run(attend, _input_views(inputs), result_views)
 
 
-def backward(
-    inputs: Sequence[Any],
-    pattern: AttentionPattern,
-    factor: float,
-    keep_scale: float,
-    score: int,
-    shared: bool,
-    results: Sequence[Any],
-    grads: Sequence[Tensor],
-) -> None:
-    """Fills ``grads``: those of the query, key, value, bias, vectors and features.
+def _vector_parts(vectors: Tensor, targets: _Walk, sources: _Walk) -> Tensor:
+    """A row for each task to write its part of the learned vectors' gradient to."""
+    shape = (max(targets.tasks, sources.tasks), *vectors.shape)
+    every_row_is_written = targets.tasks == sources.tasks
+    return vectors.new_empty(shape) if every_row_is_written else vectors.new_zeros(shape)
 
-    Args:
-        results: The statistics, and the gradients of the output and of the weights.
-    """
-    query, key, _, bias, _, vectors, features = inputs
-    statistics, grad_out, grad_weights = results
-    grad_query, grad_key, grad_value, grad_bias, grad_vectors, grad_features = grads
-    targets = _walk(pattern.by_target, query, score)
-    sources = _walk(pattern.by_source, key, score)
-    partial_sums = None
-    if vectors is not None:
-        allocate = vectors.new_empty if targets.tasks == sources.tasks else vectors.new_zeros
-        partial_sums = allocate(max(targets.tasks, sources.tasks), *vectors.shape)
-    gradients = kernels.Gradients(
-        out=view(grad_out, 4),
-        weights=view(grad_weights, 3),
+
+def backward(inputs: BackwardInputs, pattern: AttentionPattern, grads: Gradients) -> None:
+    """Fills ``grads``."""
+    targets = _walk(pattern.by_target, inputs.query, inputs.kind)
+    sources = _walk(pattern.by_source, inputs.key, inputs.kind)
+    statistics = inputs.saved
+    means = statistics.new_empty(inputs.query.shape[:-1])
+    vector_parts = None
+    if inputs.vectors is not None:
+        vector_parts = _vector_parts(inputs.vectors, targets, sources)
+
+    input_views = _input_views(inputs)
+    gradient_views = GradientViews(
+        out=view(inputs.grad_out, 4),
+        weights=view(inputs.grad_weights, 3),
         statistics=view(statistics, 4),
-        means=view(statistics.new_empty(query.shape[:-1]), 3),
-        query=None if shared else view(grad_query, 4),
-        key=view(grad_key, 4) if vectors is None else None,
-        value=view(grad_value, 4),
-        bias=None if bias is None else view(grad_bias, 3),
-        vectors=view(partial_sums, 4),
-        features=None if features is None else view(grad_features, 4),
+        means=view(means, 3),
+        query=None if inputs.query_is_value else view(grads.query, 4),
+        key=view(grads.key, 4) if inputs.kind == DOT else None,
+        value=view(grads.value, 4),
+        bias=None if inputs.bias is None else view(grads.bias, 3),
+        vectors=view(vector_parts, 4),
+        edge_features=None if inputs.edge_features is None else view(grads.edge_features, 4),
     )
-    views = _views(inputs, factor, keep_scale)
-    targets.run(kernels.differentiate_targets, views, gradients)
-    sources.run(kernels.differentiate_sources, views, gradients)
-    if partial_sums is not None:
-        torch.sum(partial_sums, 0, out=grad_vectors)
+    targets.run(differentiate_targets, input_views, gradient_views)
+    sources.run(differentiate_sources, input_views, gradient_views)
+    if vector_parts is not None:
+        torch.sum(vector_parts, 0, out=grads.vectors)

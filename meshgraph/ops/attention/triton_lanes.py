@@ -4,6 +4,8 @@ A program works on a tile of lanes x heads x channels. Usually each lane is a no
 its edges at a time. A hub would hold its tile up for thousands of steps, so it has a program for
 each head, whose lanes share its edges and are summed at the end. Hubs' programs come first in the
 same launch.
+
+A ``Place`` here has one sample, a row for each lane, a group of heads and a mask of lanes x heads.
 """
 
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from torch import Tensor
 
 from meshgraph.ops.pattern.adjacency import HUB_DEGREE
 from meshgraph.ops.runtime.gpu import access
+from meshgraph.ops.runtime.gpu.access import Place
 
 _HUB_DEGREE = tl.constexpr(HUB_DEGREE)
 
@@ -23,7 +26,8 @@ _HUB_DEGREE = tl.constexpr(HUB_DEGREE)
 class Tile:
     """What a kernel is compiled for."""
 
-    score: tl.constexpr
+    kind: tl.constexpr
+    """Of the score."""
     heads: tl.constexpr
     channels: tl.constexpr
     width: tl.constexpr
@@ -32,6 +36,7 @@ class Tile:
     group: tl.constexpr
     """The heads that one program takes."""
     hub: tl.constexpr
+    """Whether all lanes work on one node."""
 
 
 class Rows(NamedTuple):
@@ -46,11 +51,32 @@ class Rows(NamedTuple):
 
 
 @triton.jit
-def assign(program: tl.tensor, rows: Rows, TILE: tl.constexpr) -> tl.tuple:
-    """The lanes' own nodes, as a place, and the range of slots that each lane walks.
+def run_pass(
+    rows: Rows,
+    inputs: tl.tuple,
+    outputs: tl.tuple,
+    hub_tasks: tl.tensor,
+    PASS: tl.constexpr,
+    TILE: tl.constexpr,
+    HUB_TILE: tl.constexpr,
+) -> None:
+    """The entry of all three passes. A task is a hub or a tile of other nodes, in one sample."""
+    program = tl.program_id(0)
+    hub_programs = hub_tasks * TILE.heads
+    if program < hub_programs:
+        if HUB_TILE is not None:
+            PASS(program, program // TILE.heads, rows, inputs, outputs, HUB_TILE)
+    else:
+        program -= hub_programs
+        task = hub_tasks + program // ((TILE.heads + TILE.group - 1) // TILE.group)
+        PASS(program, task, rows, inputs, outputs, TILE)
 
-    A place is a sample, each lane's row, the heads, and a mask of lanes x heads. This one's mask
-    says which lanes write their node's result.
+
+@triton.jit
+def assign(program: tl.tensor, rows: Rows, TILE: tl.constexpr) -> tl.tuple:
+    """The place of the lanes' own nodes, and each lane's first slot and end slot.
+
+    The place's mask says which lanes write their node's result.
     """
     groups: tl.constexpr = (TILE.heads + TILE.group - 1) // TILE.group
     lane = tl.arange(0, TILE.lanes)[:, None]
@@ -59,9 +85,9 @@ def assign(program: tl.tensor, rows: Rows, TILE: tl.constexpr) -> tl.tuple:
     if TILE.hub:
         sample = task % rows.samples
         hub = tl.load(rows.hubs + task // rows.samples)
-        node = hub + 0 * lane
+        node = hub + tl.zeros_like(lane)
         first = tl.load(rows.ptr + hub) + lane
-        end = tl.load(rows.ptr + hub + 1) + 0 * lane
+        end = tl.load(rows.ptr + hub + 1) + tl.zeros_like(lane)
         writes = lane == 0
     else:
         tiles = tl.cdiv(rows.nodes, TILE.lanes)
@@ -70,10 +96,10 @@ def assign(program: tl.tensor, rows: Rows, TILE: tl.constexpr) -> tl.tuple:
         first = tl.load(rows.ptr + node, node < rows.nodes, 0)
         end = tl.load(rows.ptr + node + 1, node < rows.nodes, 0)
         writes = node < rows.nodes
-        if rows.hubs is not None:
+        if rows.hubs is not None:  # hubs are left to their own programs
             writes &= end - first <= _HUB_DEGREE
             end = tl.where(writes, end, first)
-    return (sample, node, head, for_heads(writes, head, TILE)), first, end
+    return Place(sample, node, head, for_heads(writes, head, TILE)), first, end
 
 
 @triton.jit
@@ -85,20 +111,18 @@ def for_heads(mask: tl.tensor, head: tl.tensor, TILE: tl.constexpr) -> tl.tensor
 
 
 @triton.jit
-def where_used(own: tl.tuple, first: tl.tensor, end: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+def with_edges(own: Place, first: tl.tensor, end: tl.tensor, TILE: tl.constexpr) -> Place:
     """The place of the lanes' own nodes, for the lanes that have edges."""
-    return own[0], own[1], own[2], for_heads(first < end, own[2], TILE)
+    return Place(own.sample, own.row, own.head, for_heads(first < end, own.head, TILE))
 
 
 @triton.jit
-def step(
-    rows: Rows, own: tl.tuple, slot: tl.tensor, end: tl.tensor, TILE: tl.constexpr
-) -> tl.tuple:
+def step(rows: Rows, own: Place, slot: tl.tensor, end: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     """The places of each lane's neighbour in ``slot``, and of the edge to it."""
     neighbour = tl.load(rows.neighbour + slot, slot < end, 0)
     edge = tl.load(rows.edge + slot, slot < end, 0)
-    active = for_heads(slot < end, own[2], TILE)
-    return (own[0], neighbour, own[2], active), (own[0], edge, own[2], active)
+    active = for_heads(slot < end, own.head, TILE)
+    return Place(own.sample, neighbour, own.head, active), Place(own.sample, edge, own.head, active)
 
 
 @triton.jit
@@ -110,25 +134,12 @@ def merge(values: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load_heads(tensor: tl.tuple, at: tl.tuple, TILE: tl.constexpr) -> tl.tensor:
+def load_heads(tensor: tl.tuple, at: Place, TILE: tl.constexpr) -> tl.tensor:
     """``[lanes, group, width]`` in float32, and zeros where the place is masked."""
-    values = access.load(tensor, at[0], at[1], at[2], at[3], TILE.channels, TILE.width)
+    values = access.load(tensor, at.sample, at.row, at.head, at.mask, TILE.channels, TILE.width)
     return values.to(tl.float32)
 
 
 @triton.jit
-def store_heads(tensor: tl.tuple, at: tl.tuple, values: tl.tensor, TILE: tl.constexpr) -> None:
-    access.store(tensor, at[0], at[1], at[2], at[3], values, TILE.channels, TILE.width)
-
-
-@triton.jit
-def load_scalars(tensor: tl.tuple, at: tl.tuple, COLUMN: tl.constexpr = 0) -> tl.tensor:
-    """``[lanes, group]``, and zeros where the place is masked."""
-    return tl.load(access.address(tensor, at[0], at[1], at[2]) + COLUMN, at[3], 0)
-
-
-@triton.jit
-def store_scalars(
-    tensor: tl.tuple, at: tl.tuple, values: tl.tensor, COLUMN: tl.constexpr = 0
-) -> None:
-    tl.store(access.address(tensor, at[0], at[1], at[2]) + COLUMN, values, at[3])
+def store_heads(tensor: tl.tuple, at: Place, values: tl.tensor, TILE: tl.constexpr) -> None:
+    access.store(tensor, at.sample, at.row, at.head, at.mask, values, TILE.channels, TILE.width)

@@ -1,79 +1,83 @@
 """The custom op behind the block kernels, with its gradient.
 
-Tensors have at most one batch dimension here. The forward pass keeps each target's largest score
-and its softmax denominator, ``[2, B, targets, H]``, and the backward pass recomputes the weights.
+The forward pass keeps two numbers for each softmax, from which the backward pass recomputes the
+weights.
 """
 
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from meshgraph.ops.attention import plain
+from meshgraph.ops.attention.gradient import InputGradients, twin_gradients
+from meshgraph.ops.attention.records import Inputs, with_dense_rows
+from meshgraph.ops.block_attention.records import (
+    BlockBackwardInputs,
+    BlockGradients,
+    BlockInputs,
+    BlockResults,
+)
 from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.runtime.backends import load_kernels
-from meshgraph.ops.runtime.gradients import differentiable_gradients
-from meshgraph.ops.runtime.memory import all_dense
-from meshgraph.ops.runtime.positional_op import CustomOp
+from meshgraph.ops.runtime.custom_op import CustomOp
+from meshgraph.ops.runtime.gradients import save_record, saved_record
 
 
-def _results(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty(q.shape), q.new_empty((2, *q.shape[:-1]), dtype=torch.float32)
-
-
-def _forward(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    edge_index: Tensor,
-    bias: Tensor | None,
-    keep: Tensor | None,
-    scale: float,
-    keep_scale: float,
-) -> tuple[Tensor, Tensor]:
-    pattern, results = find_pattern(edge_index, k.shape[-3], q.shape[-3]), _results(q)
-    load_kernels("triton", "block_attention").forward(
-        all_dense(q, k, v, bias, keep, *results), pattern, scale, keep_scale
+def _empty_results(inputs: BlockInputs) -> BlockResults:
+    query = inputs.query
+    return BlockResults(
+        out=query.new_empty(query.shape),
+        statistics=query.new_empty((2, *query.shape[:-1]), dtype=torch.float32),
     )
+
+
+def _forward(inputs: BlockInputs) -> BlockResults:
+    pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
+    results = _empty_results(inputs)
+    load_kernels("triton", "block_attention").forward(with_dense_rows(inputs), pattern, results)
     return results
 
 
-def _gradients(
-    q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, bias: Tensor | None, *_: Any
-) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x in (q, k, v, bias) if x is not None]
+def _empty_gradients(inputs: BlockBackwardInputs) -> BlockGradients:
+    bias = inputs.bias
+    return BlockGradients(
+        query=inputs.query.new_empty(inputs.query.shape),
+        key=inputs.key.new_empty(inputs.key.shape),
+        value=inputs.value.new_empty(inputs.value.shape),
+        bias=inputs.query.new_empty(0) if bias is None else bias.new_empty(bias.shape),
+    )
 
 
-def _run_backward(
-    q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, bias: Tensor | None, keep: Tensor | None,
-    out: Tensor, statistics: Tensor, grad_out: Tensor, scale: float, keep_scale: float,
-) -> list[Tensor]:  # fmt: skip
-    pattern, grads = (
-        find_pattern(edge_index, k.shape[-3], q.shape[-3]),
-        _gradients(q, k, v, edge_index, bias),
-    )
-    tensors = all_dense(q, k, v, bias, keep, out, statistics, grad_out)
-    load_kernels("triton", "block_attention").backward(
-        tensors[:-1], tensors[-1], grads, pattern, scale, keep_scale
-    )
+def _run_backward(inputs: BlockBackwardInputs) -> BlockGradients:
+    pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
+    grads = _empty_gradients(inputs)
+    load_kernels("triton", "block_attention").backward(with_dense_rows(inputs), pattern, grads)
     return grads
 
 
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:6], *output)
-    ctx.scales = inputs[6:]
-    ctx.mark_non_differentiable(output[1])
+def _setup(ctx: Any, inputs: BlockInputs, results: BlockResults) -> None:
+    save_record(ctx, BlockBackwardInputs(*inputs, *results))
+    ctx.mark_non_differentiable(results.statistics)
 
 
-def _backward(ctx: Any, grad_out: Tensor, _: Any) -> tuple[Any, ...]:
-    saved = ctx.saved_tensors
-    if torch.is_grad_enabled():
-        return differentiable_gradients(
-            plain.sparse_attention, (*saved[:6], *ctx.scales), [grad_out]
+def _backward(ctx: Any, grad: BlockResults) -> InputGradients:
+    inputs: BlockBackwardInputs = saved_record(ctx)
+    if torch.is_grad_enabled():  # create_graph=True
+        twin_inputs = Inputs(
+            inputs.query,
+            inputs.key,
+            inputs.value,
+            inputs.edge_index,
+            bias=inputs.bias,
+            keep=inputs.keep,
+            factor=inputs.scale,
+            keep_scale=inputs.keep_scale,
         )
-    grad_q, grad_k, grad_v, *grad_bias = _block_attention_backward(*saved, grad_out, *ctx.scales)
-    return grad_q, grad_k, grad_v, None, grad_bias[0] if grad_bias else None, None, None, None
+        return twin_gradients(twin_inputs, grad.out, grad_weights=None)
+
+    grads = _block_attention_backward(inputs._replace(grad_out=grad.out))
+    grad_bias = None if inputs.bias is None else grads.bias
+    return InputGradients(grads.query, grads.key, grads.value, grad_bias)
 
 
-block_attention = CustomOp("block_attention", _forward, _results, _setup, _backward)
-_block_attention_backward = CustomOp("block_attention_backward", _run_backward, _gradients)
+block_attention = CustomOp("block_attention", _forward, _empty_results, _setup, _backward)
+_block_attention_backward = CustomOp("block_attention_backward", _run_backward, _empty_gradients)

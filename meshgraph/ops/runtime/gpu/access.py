@@ -1,63 +1,83 @@
-"""How the Triton kernels read and write strided tensors."""
+"""How the Triton kernels read and write strided tensors ``[samples, rows, heads, ...]``."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
+type View = Any
+"""A tensor, and its strides from sample to sample, from row to row and from head to head.
+
+It is a plain tuple, because Triton rebuilds every named one at each launch.
+"""
+
 LOWEST = tl.constexpr(-3e38)
 """Where a running maximum starts. It is finite, so that a row of -inf gives zeros and not NaN."""
 
 
-def view(tensor: Tensor | None, rank: int) -> Any:
-    """A tensor of up to ``rank`` dimensions, with the strides of the first three."""
+class Place(NamedTuple):
+    """Inside a kernel, indices into a :func:`view` that broadcast together."""
+
+    sample: tl.tensor
+    row: tl.tensor
+    """A node or an edge."""
+    head: tl.tensor
+    mask: tl.tensor
+    """Which entries exist. The others read as zero and are not written."""
+
+
+def view(tensor: Tensor | None, rank: int) -> View | None:
+    """A tensor as kernels take it. One of fewer than ``rank`` dimensions is broadcast."""
     if tensor is None:
         return None
-    return tensor, *((0,) * (rank - tensor.dim()) + tensor.stride())[:3]
+    strides = (0,) * (rank - tensor.dim()) + tensor.stride()
+    return tensor, *strides[:3]
 
 
 @triton.jit
-def address(strided: tl.tuple, b: tl.tensor, row: tl.tensor, head: tl.tensor) -> tl.tensor:
+def address(strided: tl.tuple, sample: tl.tensor, row: tl.tensor, head: tl.tensor) -> tl.tensor:
     """Pointers into a :func:`view`. Offsets are 64-bit, since tensors may pass 2^31 elements."""
-    offset = b.to(tl.int64) * strided[1] + row.to(tl.int64) * strided[2]
-    return strided[0] + offset + head.to(tl.int64) * strided[3]
+    start, sample_stride, row_stride, head_stride = strided
+    offset = sample.to(tl.int64) * sample_stride + row.to(tl.int64) * row_stride
+    return start + offset + head.to(tl.int64) * head_stride
 
 
 @triton.jit
-def features(
+def _channels(
     strided: tl.tuple,
-    b: tl.tensor,
+    sample: tl.tensor,
     node: tl.tensor,
     head: tl.tensor,
     mask: tl.tensor,
     C: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> tl.tuple:
-    """Pointers to heads of ``C`` channels, along a new last axis of ``WIDTH``, and their mask."""
+    """Pointers to the heads' channels, along a new last axis, and their mask."""
     channel = tl.arange(0, WIDTH)
-    pointers = tl.expand_dims(address(strided, b, node, head), -1) + channel
+    pointers = tl.expand_dims(address(strided, sample, node, head), -1) + channel
     return pointers, tl.expand_dims(mask, -1) & (channel < C)
 
 
 @triton.jit
 def load(
     strided: tl.tuple,
-    b: tl.tensor,
+    sample: tl.tensor,
     node: tl.tensor,
     head: tl.tensor,
     mask: tl.tensor,
     C: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    pointers, valid = features(strided, b, node, head, mask, C, WIDTH)
+    """Heads of ``C`` channels along a new last axis, padded with zeros to ``WIDTH``."""
+    pointers, valid = _channels(strided, sample, node, head, mask, C, WIDTH)
     return tl.load(pointers, valid, 0.0)
 
 
 @triton.jit
 def store(
     strided: tl.tuple,
-    b: tl.tensor,
+    sample: tl.tensor,
     node: tl.tensor,
     head: tl.tensor,
     mask: tl.tensor,
@@ -65,23 +85,28 @@ def store(
     C: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    pointers, valid = features(strided, b, node, head, mask, C, WIDTH)
+    """Writes the first ``C`` of each head's ``WIDTH`` values."""
+    pointers, valid = _channels(strided, sample, node, head, mask, C, WIDTH)
     tl.store(pointers, values, valid)
 
 
 @triton.jit
-def dropout(
-    keep: tl.tuple,
-    keep_scale: tl.tensor,
-    values: tl.tensor,
-    b: tl.tensor,
-    edge: tl.tensor,
-    head: tl.tensor,
-    mask: tl.tensor,
-) -> tl.tensor:
-    """Applies the edges' dropout mask, if there is one."""
-    if keep is not None:
-        values = tl.where(
-            tl.load(address(keep, b, edge, head), mask, 0) != 0, values * keep_scale, 0.0
-        )
+def load_scalars(strided: tl.tuple, at: Place, COLUMN: tl.constexpr = 0) -> tl.tensor:
+    """One number for each head. ``COLUMN`` indexes a fourth dimension."""
+    return tl.load(address(strided, at.sample, at.row, at.head) + COLUMN, at.mask, 0)
+
+
+@triton.jit
+def store_scalars(
+    strided: tl.tuple, at: Place, values: tl.tensor, COLUMN: tl.constexpr = 0
+) -> None:
+    tl.store(address(strided, at.sample, at.row, at.head) + COLUMN, values, at.mask)
+
+
+@triton.jit
+def dropout(inputs: tl.tuple, values: tl.tensor, edge: Place) -> tl.tensor:
+    """Applies the edges' mask ``inputs.keep``, if there is one, and ``inputs.keep_scale``."""
+    if inputs.keep is not None:
+        kept = load_scalars(inputs.keep, edge) != 0
+        values = tl.where(kept, values * inputs.keep_scale, 0.0)
     return values

@@ -1,0 +1,107 @@
+"""What the backends of sparse attention take and fill. ``B`` is any batch, which may be absent."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from meshgraph.ops.attention.scores import DOT
+
+
+class Inputs(NamedTuple):
+    """A checked call, with every tensor broadcast. Kernels take at most one batch dimension."""
+
+    query: Tensor
+    """``[B, targets, H, C]``."""
+    key: Tensor
+    """``[B, sources, H, C]``."""
+    value: Tensor
+    """``[B, sources, H, C]``."""
+    edge_index: Tensor
+    """``[2, E]``."""
+    bias: Tensor | None = None
+    """``[B, E, H]``."""
+    keep: Tensor | None = None
+    """``[B, E, H]``: which weights survive dropout."""
+    vectors: Tensor | None = None
+    """For GAT ``[2, H, C]``, the query's and then the key's. For GATv2 ``[1, H, C]``."""
+    edge_features: Tensor | None = None
+    """For GATv2, ``[B, E, H, C]``."""
+    factor: float = 1.0
+    """The scale of a dot product, or the negative slope of the leaky ReLU."""
+    keep_scale: float = 1.0
+    """The factor on the weights that survive dropout."""
+    kind: int = DOT
+    """``DOT``, ``GAT`` or ``GAT_V2``."""
+    query_is_value: bool = False
+    """Whether GAT or GATv2 was given one tensor as both."""
+    return_weights: bool = False
+    for_backward: bool = False
+    """Whether to compute what the backward pass needs."""
+    backend: str = "torch"
+
+
+class Results(NamedTuple):
+    """What the forward kernels fill. A result that nothing will read is empty.
+
+    For the backward pass the CPU keeps the weights, which spares it a second set of dot products.
+    A GPU computes faster than it scatters, so it keeps only the statistics.
+    """
+
+    out: Tensor
+    """``[B, targets, H, C]``."""
+    weights: Tensor
+    """``[B, E, H]``, before dropout."""
+    statistics: Tensor
+    """``[B, targets, H, 2 or 3]``, of each softmax. ``triton_records`` names the columns."""
+
+
+class BackwardInputs(NamedTuple):
+    """The fields of :class:`Inputs` and three more, since a custom op takes a flat record."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    edge_index: Tensor
+    bias: Tensor | None
+    keep: Tensor | None
+    vectors: Tensor | None
+    edge_features: Tensor | None
+    factor: float
+    keep_scale: float
+    kind: int
+    query_is_value: bool
+    return_weights: bool
+    for_backward: bool
+    backend: str
+
+    saved: Tensor
+    """From :class:`Results`: the weights on the CPU, and the statistics on a GPU."""
+    grad_out: Tensor | None = None
+    """Absent only until the backward pass begins."""
+    grad_weights: Tensor | None = None
+
+    def forward_inputs(self) -> Inputs:
+        return Inputs(*[getattr(self, name) for name in Inputs._fields])
+
+
+class Gradients(NamedTuple):
+    """What the backward kernels fill. The gradient of an absent input is empty.
+
+    Where the key or the query is the value itself, ``value`` gets the sum and the other is empty.
+    """
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    bias: Tensor
+    """The CPU fills it even with no bias, to hand the scores' gradient from pass to pass."""
+    vectors: Tensor
+    edge_features: Tensor
+
+
+def with_dense_rows[Record: NamedTuple](record: Record) -> Record:
+    """The record, with a copy of each tensor that a kernel would read with a last stride not 1."""
+    for name, field in zip(record._fields, record, strict=True):
+        if isinstance(field, Tensor) and field.stride(-1) != 1 and name != "edge_index":
+            record = record._replace(**{name: field.contiguous()})
+    return record
