@@ -10,16 +10,18 @@ import meshgraph
 from meshgraph.models import SGATNet
 from meshgraph.nn import BodySparseAttention, DeformableMeshAttention, accelerate
 from meshgraph.ops import AttentionPattern
+from tests.cuda_graphs import record
 from tests.reference import assert_all_close, random_edges, randomize, with_gradients
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 every_kind = pytest.mark.parametrize("kind", [GATConv, GATv2Conv, TransformerConv])
 every_flow = pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 NODES = 500
+NUM_EDGES = 4000
 
 
 def edges_with_hubs():
-    edges = random_edges(NODES, NODES, 4000)
+    edges = random_edges(NODES, NODES, NUM_EDGES)
     edges[0, :300] = torch.randint(NODES, ())
     edges[1, 300:700] = torch.randint(NODES, ())
     return edges.cuda()
@@ -30,28 +32,30 @@ def features(*shape):
 
 
 def results(layer, x, *args):
+    """The layer's output, and the gradients of its input and its parameters."""
     return with_gradients(layer(x, *args), [x, *layer.parameters()])
 
 
 def exact_results(layer, x, *args, device="cuda"):
-    """Those of a copy in float64."""
+    """The :func:`results` of a copy in float64."""
 
-    def exact(tensor):
-        if isinstance(tensor, list):
-            return [*map(exact, tensor)]
-        return tensor.to(device, torch.float64 if tensor.is_floating_point() else None)
+    def convert(argument):
+        if isinstance(argument, list):
+            return [convert(tensor) for tensor in argument]
+        dtype = torch.float64 if argument.is_floating_point() else argument.dtype
+        return argument.to(device, dtype)
 
     twin = copy.deepcopy(layer).to(device, torch.float64)
-    return results(twin, exact(x.detach()).requires_grad_(), *map(exact, args))
+    return results(twin, convert(x.detach()).requires_grad_(), *map(convert, args))
 
 
-def assert_close_together(found, expected, dtype=torch.float32):
+def assert_close_together(found, expected):
     """Some gradients are sums that cancel to nothing, so parameters are judged as one."""
-    joined = (
-        [*tensors[:2], torch.cat([x.flatten() for x in tensors[2:]])]
-        for tensors in (found, expected)
-    )
-    assert_all_close(*joined, dtype)
+
+    def joined(out, grad_x, *parameter_grads):
+        return out, grad_x, torch.cat([grad.flatten() for grad in parameter_grads])
+
+    assert_all_close(joined(*found), joined(*expected))
 
 
 @every_kind
@@ -68,7 +72,7 @@ def test_accelerated_layers_equal_pyg(kind, options):
     stock = randomize(kind(16, **options)).cuda()
     args = [features(NODES, 16), edges_with_hubs()]
     if "edge_dim" in options:
-        args.append(torch.randn(4000, 3, device="cuda"))
+        args.append(torch.randn(NUM_EDGES, 3, device="cuda"))
     found = results(accelerate(stock, verbose=False), *args)
     assert_close_together(found, exact_results(stock, *args))
 
@@ -79,7 +83,8 @@ def test_autocast(kind):
     args = [features(NODES, 16), edges_with_hubs()]
     with torch.autocast("cuda", torch.bfloat16):
         out = accelerate(stock, verbose=False)(*args)
-    assert_all_close([out], exact_results(stock, *args)[:1], torch.bfloat16)
+    exact_out, *_ = exact_results(stock, *args)
+    assert_all_close([out], [exact_out], torch.bfloat16)
 
 
 @every_kind
@@ -110,13 +115,7 @@ def captured(layer, x, graph):
         out = layer(x, graph)
         return [out.detach(), *torch.autograd.grad(out.square().sum(), x)]
 
-    with torch.cuda.stream(side := torch.cuda.Stream()):
-        side.wait_stream(torch.cuda.default_stream())
-        step()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(recording := torch.cuda.CUDAGraph()):
-        outputs = step()
-    return recording, outputs
+    return record(step)
 
 
 def assert_replays(recording, outputs, stock, x, edges):
@@ -154,9 +153,9 @@ def test_a_cuda_graph_adds_self_loops_to_a_pattern_only(flow):
 
 @pytest.mark.parametrize("backend", ["auto", "block"])
 def test_body_attention(body, backend):
-    edges = body.coarsen(1723).attention_graph().edge_index.cuda()
+    graph = body.coarsen(1723).attention_graph()
     layer = randomize(BodySparseAttention(64, heads=2)).cuda()
-    args = [features(3, 1737, 64), edges]
+    args = [features(3, graph.num_nodes, 64), graph.edge_index.cuda()]
     expected = exact_results(layer, *args, device="cpu")
     layer.backend = backend
     assert_close_together(results(layer, *args), expected)
@@ -205,13 +204,14 @@ def test_deformer(body):
     randomize(model.layers)
     batch = labelled(small)
 
-    def loss(model, batch):
+    def loss_and_gradient(model, batch):
         total = sum(mesh_losses(model, model(batch.images), batch).values())
         grads = torch.autograd.grad(total, [*model.layers.parameters()])
         return total.detach().cpu(), torch.cat([grad.flatten() for grad in grads]).cpu()
 
-    expected = loss(model, batch)
+    expected = loss_and_gradient(model, batch)
+    cuda_batch = type(batch)(*(column.cuda() for column in batch))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found = loss(model.cuda(), type(batch)(*(column.cuda() for column in batch)))
-    for a, b in zip(found, expected, strict=True):
-        assert (a - b).norm() < 1e-2 * b.norm()
+        found = loss_and_gradient(model.cuda(), cuda_batch)
+    for on_gpu, on_cpu in zip(found, expected, strict=True):
+        assert (on_gpu - on_cpu).norm() < 1e-2 * on_cpu.norm()

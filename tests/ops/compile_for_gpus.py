@@ -12,24 +12,37 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from meshgraph.ops import deformable_attention, sparse_attention
-from meshgraph.ops.attention import attend
-from meshgraph.ops.attention.scores import GAT, GAT_V2
+from meshgraph.ops.attention import GATScore, GATv2Score, attend
 from meshgraph.ops.deformable import triton_maps as deformable_maps
 from meshgraph.ops.runtime import backends
 
+WARP_SIZE = 32
+CASES = [
+    # dtype, [B, N, H, C], and whether to use every option
+    (torch.bfloat16, (16, 3, 8, 32), False),  # like a model's call
+    (torch.float32, (2, 70, 3, 24), True),
+    (torch.float16, (1, 3, 1, 1), False),  # Triton makes a constant of each size that is 1
+]
+
 compiled_kernels = []
-run = triton.JITFunction.run
+original_run = triton.JITFunction.run
+
+
+def kernel_name(kernel, args):
+    """The op and the function. The edge kernels are one function, which is given its pass."""
+    passes = [arg for arg in args if isinstance(arg, triton.JITFunction)]
+    function = passes[0].fn if passes else kernel.fn
+    op = function.__module__.split(".")[-2]
+    return f"{op}.{function.__name__}"
 
 
 def compile_only(kernel, *args, warmup, **options):
     """Binds and specialises the arguments as a real launch does, but stops after compiling."""
-    compiled = run(kernel, *args, warmup=True, **options)
+    compiled = original_run(kernel, *args, warmup=True, **options)
     ptx = compiled.asm["ptx"]
-    # The edge kernels are one function, which is given its pass.
-    function = next((x for x in args if isinstance(x, triton.JITFunction)), kernel).fn
     compiled_kernels.append(
         {
-            "name": f"{function.__module__.rpartition('.')[2]}.{function.__name__}",
+            "name": kernel_name(kernel, args),
             "binary_bytes": len(compiled.asm["cubin"]),
             "shared_bytes": compiled.metadata.shared,
             "tensor_cores": "mma" in ptx,
@@ -38,69 +51,68 @@ def compile_only(kernel, *args, warmup, **options):
     )
 
 
-def call_attention(x, extras):
-    _, nodes, heads, channels = x.shape
-    edges = torch.tensor([[0, 1, 2], [1, 1, 0]])
-    if extras:  # node 0 becomes a hub at both ends
-        others = torch.arange(nodes)
-        spokes = torch.stack([others, 0 * others])
-        edges = torch.cat([edges, spokes, spokes.flip(0)], 1)
-    bias = torch.zeros(edges.shape[1], heads, requires_grad=True) if extras else None
-    dropout_p = 0.1 if extras else 0.0
-    options = {"bias": bias, "dropout_p": dropout_p}
-    result = sparse_attention(x, x, x, edges, backend="triton", return_weights=True, **options)
-    (result.out.sum() + (result.weights.sum() if extras else 0)).backward()
-    sparse_attention(x, x, x, edges, backend="block", **options).sum().backward()
-
-    for score, count in ((GAT, 2), (GAT_V2, 1)) if channels > 1 else ():
-        features = x.new_zeros(edges.shape[1], heads, channels, requires_grad=True)
-        out = attend(
-            x + 1 if extras else x,
-            x,
-            x,
-            edges,
-            factor=0.2,
-            bias=bias if score == GAT else None,
-            dropout_p=dropout_p,
-            backend="triton",
-            return_weights=False,
-            score=score,
-            vectors=torch.zeros(count, heads, channels, requires_grad=True),
-            features=features if extras and score == GAT_V2 else None,
-        )
-        out.sum().backward()
-
-
-def call_deformable(x, extras):
-    batch, _, heads, channels = x.shape
-    torch.use_deterministic_algorithms(extras)
-    maps = [x.new_zeros(batch, side, side, heads, channels) for side in (4, 1)]
-    weights = torch.zeros(batch, 5, heads, 2, 4, requires_grad=True)
-    locations = torch.zeros(*weights.shape, 2)
-    deformable_attention(maps, locations, weights, "triton").sum().backward()
-
-
-def main():
+def pretend_to_have_gpu(architecture):
     driver = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
+        get_current_target=lambda: GPUTarget("cuda", architecture, WARP_SIZE),
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 0,
     )
     triton.runtime.driver.set_active(driver)
     triton.JITFunction.run = compile_only
     backends._obstacle = lambda *_: None
+
+
+def example_edges(nodes, with_hub):
+    edges = torch.tensor([[0, 1, 2], [1, 1, 0]])
+    if not with_hub:
+        return edges
+    to_hub = torch.stack([torch.arange(nodes), torch.zeros(nodes, dtype=torch.long)])
+    return torch.cat([edges, to_hub, to_hub.flip(0)], 1)
+
+
+def call_attention(x, every_option):
+    _, nodes, heads, channels = x.shape
+    edges = example_edges(nodes, with_hub=every_option)
+    num_edges = edges.shape[1]
+    bias = torch.zeros(num_edges, heads, requires_grad=True) if every_option else None
+    dropout_p = 0.1 if every_option else 0.0
+
+    options = {"bias": bias, "dropout_p": dropout_p}
+    result = sparse_attention(x, x, x, edges, backend="triton", return_weights=True, **options)
+    loss = result.out.sum() + result.weights.sum() if every_option else result.out.sum()
+    loss.backward()
+    sparse_attention(x, x, x, edges, backend="block", **options).sum().backward()
+    if channels == 1:
+        return
+
+    query = x + 1 if every_option else x  # a tensor of its own, or the value itself
+    vector = torch.zeros(1, heads, channels, requires_grad=True)
+    edge_features = None
+    if every_option:
+        edge_features = x.new_zeros(num_edges, heads, channels, requires_grad=True)
+    for score in (GATScore(vector, vector, 0.2, bias), GATv2Score(vector, 0.2, edge_features)):
+        out = attend(query, x, x, edges, score=score, dropout_p=dropout_p, backend="triton")
+        out.sum().backward()
+
+
+def call_deformable(x, every_option):
+    batch, _, heads, channels = x.shape
+    queries, points = 5, 4
+    torch.use_deterministic_algorithms(every_option)
+    maps = [x.new_zeros(batch, side, side, heads, channels) for side in (4, 1)]
+    weights = torch.zeros(batch, queries, heads, len(maps), points, requires_grad=True)
+    locations = torch.zeros(*weights.shape, 2)
+    deformable_attention(maps, locations, weights, "triton").sum().backward()
+
+
+def main():
+    pretend_to_have_gpu(architecture=int(sys.argv[1]))
     deformable_maps._SORT_FROM = 100  # the first two cases have more points
-    # One plain case like a model's, one with every option, and one in which every size is 1.
-    cases = [
-        (torch.bfloat16, (16, 3, 8, 32), False),
-        (torch.float32, (2, 70, 3, 24), True),
-        (torch.float16, (1, 3, 1, 1), False),
-    ]
     by_dtype = {}
-    for dtype, shape, extras in cases:
+    for dtype, shape, every_option in CASES:
         x = torch.zeros(shape, dtype=dtype, requires_grad=True)
-        call_attention(x, extras)
-        call_deformable(x, extras)
+        call_attention(x, every_option)
+        call_deformable(x, every_option)
         by_dtype[str(dtype)] = compiled_kernels.copy()
         compiled_kernels.clear()
     print(json.dumps(by_dtype))

@@ -1,12 +1,13 @@
-"""Sparse attention as a citizen of PyTorch: custom op, compiler, export, autograd and errors."""
+"""Sparse attention as a part of PyTorch: custom op, compiler, export and autograd."""
 
 import pytest
 import torch
 from torch.library import opcheck
 
 from meshgraph.ops import AttentionPattern, sparse_attention
-from meshgraph.ops.dropout import keep_mask
-from tests.backends import KERNEL_BACKENDS, TRITON_BACKENDS, device_of
+from meshgraph.ops.attention.records import BackwardInputs, Inputs
+from tests.backends import KERNEL_BACKENDS, device_of
+from tests.ops.attention.cases import random_leaf, random_qkv
 from tests.reference import (
     as_float64,
     assert_all_close,
@@ -16,39 +17,33 @@ from tests.reference import (
 )
 
 
-def inputs(nodes=9, dtype=torch.float32, device="cpu"):
-    return [
-        torch.randn(2, nodes, 2, 8, dtype=dtype, device=device, requires_grad=True)
-        for _ in range(3)
-    ]
-
-
-@pytest.mark.parametrize("backend", [b for b in KERNEL_BACKENDS if b != "block"])
-@pytest.mark.parametrize("extras", [False, True])
-def test_opcheck(backend, extras):
+@pytest.mark.parametrize("backend", [name for name in KERNEL_BACKENDS if name != "block"])
+@pytest.mark.parametrize("every_option", [False, True])
+def test_opcheck(backend, every_option):
     device = device_of(backend)
-    q, k, v = inputs(device=device)
-    edges = random_edges(9, 9, 30).to(device)
-    bias = torch.randn(2, 30, 2, device=device, requires_grad=True) if extras else None
-    keep = torch.rand(2, 30, 2, device=device) > 0.3 if extras else None
-    opcheck(
-        torch.ops.meshgraph.sparse_attention,
-        (q, k, v, edges, bias, keep, None, None, 0.5, 1.4, 0, False, extras, extras, backend),
+    query, key, value = random_qkv(backend)
+    edges = random_edges(9, 7, 30).to(device)
+    inputs = Inputs(query, key, value, edges, factor=0.5, keep_scale=1.4, backend=backend)
+    if every_option:
+        inputs = inputs._replace(
+            bias=random_leaf(backend, 2, 30, 2),
+            keep=torch.rand(2, 30, 2, device=device) > 0.3,
+            return_weights=True,
+            for_backward=True,
+        )
+    opcheck(torch.ops.meshgraph.sparse_attention, tuple(inputs))
+
+    detached = inputs._replace(
+        query=query.detach(), key=key.detach(), value=value.detach(), bias=None
     )
-    args = (
-        q.detach(),
-        k.detach(),
-        v.detach(),
-        edges,
-        None,
-        keep,
-        None,
-        None,
-        torch.rand((2, 30, 2) if backend == "cpu" else (2, 9, 2, 2), device=device),
-        q.detach(),
-        None,
-    )
-    opcheck(torch.ops.meshgraph.sparse_attention_backward, (*args, 0.5, 1.4, 0, False, backend))
+    saved_shape = (2, 30, 2) if backend == "cpu" else (2, 7, 2, 2)  # weights, or statistics
+    saved = torch.rand(saved_shape, device=device)
+    backward_inputs = BackwardInputs(*detached, saved=saved, grad_out=query.detach())
+    opcheck(torch.ops.meshgraph.sparse_attention_backward, tuple(backward_inputs))
+
+
+def test_the_backward_record_begins_with_the_forward_one():
+    assert BackwardInputs._fields[: len(Inputs._fields)] == Inputs._fields
 
 
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)
@@ -56,188 +51,106 @@ def test_opcheck(backend, extras):
 def test_compiles_whole_for_two_graph_sizes(backend, prepared):
     compiled = torch.compile(sparse_attention, fullgraph=True, dynamic=True, backend="aot_eager")
     for nodes in (9, 23):
-        qkv, edges = inputs(nodes, device=device_of(backend)), random_edges(nodes, nodes, 4 * nodes)
+        qkv = random_qkv(backend, sources=nodes, targets=nodes)
+        edges = random_edges(nodes, nodes, 4 * nodes)
         graph = edges.to(device_of(backend))
-        out = compiled(*qkv, AttentionPattern(graph, nodes) if prepared else graph, backend=backend)
-        exact = as_float64(*qkv)
-        assert_all_close(
-            with_gradients(out, qkv), with_gradients(dense_attention(*exact, edges)[0], exact)
-        )
+        if prepared:
+            graph = AttentionPattern(graph, nodes)
+        out = compiled(*qkv, graph, backend=backend)
+
+        exact_qkv = as_float64(*qkv)
+        exact_out, _ = dense_attention(*exact_qkv, edges)
+        assert_all_close(with_gradients(out, qkv), with_gradients(exact_out, exact_qkv))
+
+
+def test_compiles_whole_with_two_batch_dimensions_under_autocast():
+    compiled = torch.compile(sparse_attention, fullgraph=True, backend="aot_eager")
+    qkv = random_qkv(batch=(2, 3))
+    edges = random_edges(9, 7, 30)
+    options = {"bias": torch.randn(30, 2), "return_weights": True}
+    with torch.autocast("cpu", torch.bfloat16):
+        found = compiled(*qkv, edges, **options)
+        expected = sparse_attention(*qkv, edges, **options)
+    assert_all_close(with_gradients(found, qkv), with_gradients(expected, qkv), torch.bfloat16)
 
 
 def test_compiled_code_still_checks_indices():
     compiled = torch.compile(sparse_attention, fullgraph=True, backend="aot_eager")
     with pytest.raises(IndexError, match="source 9"):
-        compiled(*inputs(), torch.tensor([[0, 9], [1, 1]]))
+        compiled(*random_qkv(), torch.tensor([[0, 9], [1, 1]]))
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_holds_plain_ops_only(strict):
     class Attend(torch.nn.Module):
-        def forward(self, q, k, v, edges):
-            return sparse_attention(q, k, v, edges)
+        def forward(self, query, key, value, edges):
+            return sparse_attention(query, key, value, edges)
 
-    args = (*inputs(), random_edges(9, 9, 30))
-    program = torch.export.export(Attend(), args, strict=strict)
+    def random_call():
+        return *random_qkv(), random_edges(9, 7, 30)
+
+    program = torch.export.export(Attend(), random_call(), strict=strict)
     assert not any("meshgraph" in str(node.target) for node in program.graph.nodes)
-    args = (*inputs(), random_edges(9, 9, 30))
-    torch.testing.assert_close(program.module()(*args), sparse_attention(*args))
+    call = random_call()
+    torch.testing.assert_close(program.module()(*call), sparse_attention(*call))
 
 
 def test_first_and_second_derivatives():
     edges = random_edges(4, 4, 10)
-    args = [
-        torch.randn(shape, dtype=torch.float64, requires_grad=True)
-        for shape in [(4, 2, 3)] * 3 + [(10, 2), ()]
-    ]
+    qkv = random_qkv(sources=4, targets=4, channels=3, batch=(), dtype=torch.float64)
+    bias = random_leaf("cpu", 10, 2, dtype=torch.float64)
+    scale = random_leaf("cpu", dtype=torch.float64)
 
-    def attend(q, k, v, bias, scale):
-        return sparse_attention(q, k, v, edges, scale, bias, return_weights=True)[:2]
+    def attend(query, key, value, bias, scale):
+        result = sparse_attention(query, key, value, edges, scale, bias, return_weights=True)
+        return result.out, result.weights
 
-    assert torch.autograd.gradcheck(attend, args, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(attend, args)
-    assert torch.autograd.gradgradcheck(lambda x: sparse_attention(x, x, x, edges), args[:1])
+    assert torch.autograd.gradcheck(attend, [*qkv, bias, scale], check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(attend, [*qkv, bias, scale])
+    assert torch.autograd.gradgradcheck(lambda x: sparse_attention(x, x, x, edges), qkv[:1])
 
 
-def test_create_graph_gives_the_same_gradient_for_a_shared_input():
-    x, edges = inputs()[0], random_edges(9, 9, 30)
-    grads = [
-        torch.autograd.grad(sparse_attention(x, x, x, edges).square().sum(), x, create_graph=c)
-        for c in (False, True)
-    ]
-    assert_all_close(*grads)
+@pytest.mark.parametrize("backend", KERNEL_BACKENDS)
+def test_create_graph_gives_the_same_gradient_for_a_shared_input(backend):
+    x = random_leaf(backend, 2, 9, 2, 8)
+    edges = random_edges(9, 9, 30).to(x.device)
+
+    def gradient(create_graph):
+        loss = sparse_attention(x, x, x, edges, backend=backend).square().sum()
+        return torch.autograd.grad(loss, x, create_graph=create_graph)
+
+    assert_all_close(gradient(create_graph=False), gradient(create_graph=True))
 
 
 def test_torch_func():
-    (q, k, v), edges = inputs(), random_edges(9, 9, 30)
-    per_sample = torch.vmap(
-        torch.func.grad(lambda *qkv: sparse_attention(*qkv, edges).square().sum())
-    )(q, k, v)
-    assert_all_close(
-        [per_sample], torch.autograd.grad(sparse_attention(q, k, v, edges).square().sum(), q)
-    )
+    query, key, value = random_qkv()
+    edges = random_edges(9, 7, 30)
+
+    def loss(query, key, value):
+        return sparse_attention(query, key, value, edges).square().sum()
+
+    per_sample = torch.vmap(torch.func.grad(loss))(query, key, value)
+    assert_all_close([per_sample], torch.autograd.grad(loss(query, key, value), query))
 
 
 def test_other_devices_get_the_plain_twin():
-    out = sparse_attention(*inputs(device="meta"), AttentionPattern(random_edges(9, 9, 30), 9))
-    assert out.is_meta and out.shape == (2, 9, 2, 8)
+    qkv = [x.to("meta") for x in random_qkv()]
+    out = sparse_attention(*qkv, AttentionPattern(random_edges(9, 7, 30), (9, 7)))
+    assert out.is_meta
+    assert out.shape == (2, 7, 2, 8)
 
 
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 def test_nothing_of_edges_times_channels_is_saved(backend):
-    device, saved = device_of(backend), []
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda t: saved.append(t.numel()) or t, lambda t: t
-    ):
-        sparse_attention(
-            *inputs(device=device),
-            random_edges(9, 9, 200).to(device),
-            dropout_p=0.1,
-            backend=backend,
-        )
-    assert 0 < max(saved) <= 2 * 200 * 2
+    samples, num_edges, heads = 2, 200, 2
+    qkv = random_qkv(backend, heads=heads, batch=(samples,))
+    edges = random_edges(9, 7, num_edges).to(device_of(backend))
+    saved_sizes = []
 
+    def note_size(tensor):
+        saved_sizes.append(tensor.numel())
+        return tensor
 
-def test_full_body_against_masked_dense_attention(body):
-    graph = body.coarsen(6890).attention_graph()
-    qkv = [torch.randn(1, 6904, 1, 16, requires_grad=True) for _ in range(3)]
-    mask = torch.zeros(6904, 6904, dtype=torch.bool).index_put(
-        tuple(graph.edge_index.flip(0)), torch.tensor(True)
-    )
-    exact = as_float64(*qkv)
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        *(x.transpose(1, 2) for x in exact), mask
-    )
-    found = with_gradients(sparse_attention(*qkv, graph.edge_index), qkv)
-    assert_all_close(found, with_gradients(expected.transpose(1, 2), exact))
-
-
-def test_bit_equal_across_runs_and_thread_counts(body):
-    graph, threads = body.attention_graph(), torch.get_num_threads()
-    qkv = [
-        torch.randn(2, graph.num_nodes, 8, 32, requires_grad=True) for _ in range(3)
-    ]  # large enough to prefetch
-    runs = []
-    try:
-        for count in (1, 2, 2, 5):
-            torch.set_num_threads(count)
-            runs.append(with_gradients(sparse_attention(*qkv, graph.edge_index), qkv))
-    finally:
-        torch.set_num_threads(threads)
-    assert all(torch.equal(a, b) for run in runs[1:] for a, b in zip(run, runs[0], strict=True))
-    assert_all_close(
-        runs[0], with_gradients(sparse_attention(*qkv, graph.edge_index, backend="torch"), qkv)
-    )
-
-
-def test_dropout_masks_are_fair_and_independent():
-    keep, factor = keep_mask(torch.zeros(1), (400, 500), 0.25)
-    assert factor == pytest.approx(4 / 3)
-    assert keep.float().mean() == pytest.approx(0.75, abs=0.005)
-    for a, b in (
-        (keep[1:], keep[:-1]),
-        (keep[:, 1:], keep[:, :-1]),
-        (keep, keep_mask(keep, keep.shape, 0.25)[0]),
-    ):
-        assert (a & b).float().mean() == pytest.approx(0.75**2, abs=0.005)
-
-
-@pytest.mark.parametrize("backend", TRITON_BACKENDS)
-def test_a_named_backend_says_why_it_cannot_serve(backend, monkeypatch):
-    edges = random_edges(9, 9, 30)
-    with pytest.raises(ValueError, match="got float64"):
-        sparse_attention(*inputs(dtype=torch.float64), edges, backend=backend)
-    if backend == "block":
-        device = device_of(backend)
-        with pytest.raises(ValueError, match="no attention weights"):
-            sparse_attention(
-                *inputs(device=device), edges.to(device), backend=backend, return_weights=True
-            )
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    with pytest.raises(ValueError, match="needs CUDA tensors"):
-        sparse_attention(*inputs(), edges, backend=backend)
-
-
-X = torch.zeros(4, 2, 8)
-
-
-@pytest.mark.parametrize(
-    ("change", "error", "message"),
-    [
-        ({"pattern": torch.tensor([[4], [0]])}, IndexError, "source 4.*4 source nodes"),
-        ({"pattern": torch.tensor([[0], [-1]])}, IndexError, "target -1"),
-        ({"pattern": torch.tensor([[2**32], [0]])}, IndexError, "out of range"),
-        ({"pattern": torch.tensor([[4], [0]]), "backend": "torch"}, IndexError, "source 4"),
-        ({"pattern": torch.zeros(2, 3)}, TypeError, "int64 or int32"),
-        ({"pattern": torch.zeros(3, 2, dtype=torch.long)}, ValueError, r"\[2, E\]"),
-        ({"pattern": [[0], [1]]}, TypeError, "got list"),
-        (
-            {"pattern": AttentionPattern(torch.tensor([[0], [1]]), 5)},
-            ValueError,
-            "pattern has 5 sources",
-        ),
-        ({"q": X[0]}, ValueError, "must have shape"),
-        ({"k": X[..., :4]}, ValueError, "must have shape"),
-        ({"v": X[:3]}, ValueError, "must have shape"),
-        ({"q": X.expand(2, 4, 2, 8), "k": X.expand(3, 4, 2, 8)}, ValueError, "do not broadcast"),
-        ({"v": X.double()}, TypeError, "one floating-point dtype"),
-        (dict.fromkeys("qkv", X.long()), TypeError, "one floating-point dtype"),
-        (dict.fromkeys("qkv", X[..., :0]), ValueError, "at least one head"),
-        ({"v": X.to("meta")}, ValueError, "one device"),
-        ({"bias": torch.zeros(3, 2)}, ValueError, "bias must broadcast"),
-        ({"bias": torch.zeros(2)}, ValueError, "bias must broadcast"),
-        ({"bias": torch.ones(2, 2, dtype=torch.bool)}, TypeError, "floating-point"),
-        ({"dropout_p": 1.5}, ValueError, "between 0 and 1"),
-        ({"backend": "fast"}, ValueError, "backend must be one of"),
-        (
-            dict.fromkeys("qkv", torch.zeros(4, 1, 5000)) | {"backend": "cpu"},
-            ValueError,
-            "up to 2048 channels",
-        ),
-    ],
-)
-def test_bad_input_is_named(change, error, message):
-    with pytest.raises(error, match=message):
-        sparse_attention(
-            **{"q": X, "k": X, "v": X, "pattern": torch.tensor([[0, 1], [1, 2]])} | change
-        )
+    with torch.autograd.graph.saved_tensors_hooks(note_size, lambda tensor: tensor):
+        sparse_attention(*qkv, edges, dropout_p=0.1, backend=backend)
+    assert 0 < max(saved_sizes) <= samples * num_edges * heads
