@@ -22,12 +22,16 @@ def checked_features(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor,
         raise ValueError(
             f"q, k and v must be on one device, got {query.device}, {key.device} and {value.device}"
         )
-    _check_shapes(query.shape, key.shape, value.shape)
 
-    if key.shape == value.shape and key.shape[:-3] == query.shape[:-3]:
+    shape = query.shape
+    if shape == key.shape == value.shape and len(shape) >= 3 and 0 not in shape:
+        return query, key, value  # the usual call, spared the slices below
+
+    _check_shapes(shape, key.shape, value.shape)
+    if key.shape == value.shape and key.shape[:-3] == shape[:-3]:
         return query, key, value
-    shape = (*_common_batch(query, key, value), -1, -1, -1)
-    return query.expand(shape), key.expand(shape), value.expand(shape)
+    common = (*_common_batch(query, key, value), -1, -1, -1)
+    return query.expand(common), key.expand(common), value.expand(common)
 
 
 def _check_shapes(query: torch.Size, key: torch.Size, value: torch.Size) -> None:

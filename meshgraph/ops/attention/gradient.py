@@ -20,6 +20,10 @@ from meshgraph.ops.runtime.custom_op import CustomOp
 from meshgraph.ops.runtime.gradients import differentiable_gradients, save_record, saved_record
 from meshgraph.ops.runtime.memory import accumulator_dtype, allocate
 
+# The tensors that the kernels read.
+_FORWARD_READS = ("query", "key", "value", "bias", "keep", "vectors", "edge_features")
+_BACKWARD_READS = (*_FORWARD_READS, "saved", "grad_out", "grad_weights")
+
 
 class InputGradients(NamedTuple):
     """What autograd is given: ``None`` for an input that has no gradient of its own."""
@@ -50,7 +54,8 @@ def _empty_results(inputs: Inputs) -> Results:
 def _forward(inputs: Inputs) -> Results:
     pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
     results = _empty_results(inputs)
-    load_kernels(inputs.backend, "attention").forward(with_dense_rows(inputs), pattern, results)
+    inputs = with_dense_rows(inputs, _FORWARD_READS)
+    load_kernels(inputs.backend, "attention").forward(inputs, pattern, results)
     return results
 
 
@@ -71,7 +76,8 @@ def _empty_gradients(inputs: BackwardInputs) -> Gradients:
 def _run_backward(inputs: BackwardInputs) -> Gradients:
     pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
     grads = _empty_gradients(inputs)
-    load_kernels(inputs.backend, "attention").backward(with_dense_rows(inputs), pattern, grads)
+    inputs = with_dense_rows(inputs, _BACKWARD_READS)
+    load_kernels(inputs.backend, "attention").backward(inputs, pattern, grads)
     return grads
 
 

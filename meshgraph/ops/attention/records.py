@@ -1,5 +1,6 @@
 """What the backends of sparse attention take and fill. ``B`` is any batch, which may be absent."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -99,9 +100,10 @@ class Gradients(NamedTuple):
     edge_features: Tensor
 
 
-def with_dense_rows[Record: NamedTuple](record: Record) -> Record:
-    """The record, with a copy of each tensor that a kernel would read with a last stride not 1."""
-    for name, field in zip(record._fields, record, strict=True):
-        if isinstance(field, Tensor) and field.stride(-1) != 1 and name != "edge_index":
-            record = record._replace(**{name: field.contiguous()})
+def with_dense_rows[Record: NamedTuple](record: Record, names: Sequence[str]) -> Record:
+    """The record, with a copy of each named tensor whose last stride is not 1, as kernels need."""
+    for name in names:
+        tensor = getattr(record, name)
+        if tensor is not None and tensor.stride(-1) != 1:
+            record = record._replace(**{name: tensor.contiguous()})
     return record

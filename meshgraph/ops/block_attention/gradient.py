@@ -21,6 +21,10 @@ from meshgraph.ops.runtime.backends import load_kernels
 from meshgraph.ops.runtime.custom_op import CustomOp
 from meshgraph.ops.runtime.gradients import save_record, saved_record
 
+# The tensors that the kernels read.
+_FORWARD_READS = ("query", "key", "value", "bias", "keep")
+_BACKWARD_READS = (*_FORWARD_READS, "out", "statistics", "grad_out")
+
 
 def _empty_results(inputs: BlockInputs) -> BlockResults:
     query = inputs.query
@@ -33,7 +37,8 @@ def _empty_results(inputs: BlockInputs) -> BlockResults:
 def _forward(inputs: BlockInputs) -> BlockResults:
     pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
     results = _empty_results(inputs)
-    load_kernels("triton", "block_attention").forward(with_dense_rows(inputs), pattern, results)
+    inputs = with_dense_rows(inputs, _FORWARD_READS)
+    load_kernels("triton", "block_attention").forward(inputs, pattern, results)
     return results
 
 
@@ -50,7 +55,8 @@ def _empty_gradients(inputs: BlockBackwardInputs) -> BlockGradients:
 def _run_backward(inputs: BlockBackwardInputs) -> BlockGradients:
     pattern = find_pattern(inputs.edge_index, inputs.key.shape[-3], inputs.query.shape[-3])
     grads = _empty_gradients(inputs)
-    load_kernels("triton", "block_attention").backward(with_dense_rows(inputs), pattern, grads)
+    inputs = with_dense_rows(inputs, _BACKWARD_READS)
+    load_kernels("triton", "block_attention").backward(inputs, pattern, grads)
     return grads
 
 

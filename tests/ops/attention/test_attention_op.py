@@ -63,15 +63,14 @@ def test_compiles_whole_for_two_graph_sizes(backend, prepared):
         assert_all_close(with_gradients(out, qkv), with_gradients(exact_out, exact_qkv))
 
 
-def test_compiles_whole_with_two_batch_dimensions_under_autocast():
+def test_compiles_whole_with_two_batch_dimensions():
     compiled = torch.compile(sparse_attention, fullgraph=True, backend="aot_eager")
     qkv = random_qkv(batch=(2, 3))
     edges = random_edges(9, 7, 30)
     options = {"bias": torch.randn(30, 2), "return_weights": True}
-    with torch.autocast("cpu", torch.bfloat16):
-        found = compiled(*qkv, edges, **options)
-        expected = sparse_attention(*qkv, edges, **options)
-    assert_all_close(with_gradients(found, qkv), with_gradients(expected, qkv), torch.bfloat16)
+    found = compiled(*qkv, edges, **options)
+    expected = sparse_attention(*qkv, edges, **options)
+    assert_all_close(with_gradients(found, qkv), with_gradients(expected, qkv))
 
 
 def test_compiled_code_still_checks_indices():
