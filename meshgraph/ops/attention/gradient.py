@@ -11,13 +11,14 @@ from meshgraph.ops.attention.records import (
     Gradients,
     Inputs,
     Results,
+    tensors_and_options,
     with_dense_rows,
 )
 from meshgraph.ops.attention.scores import DOT, GAT
 from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.runtime.backends import load_kernels
 from meshgraph.ops.runtime.custom_op import CustomOp
-from meshgraph.ops.runtime.gradients import differentiable_gradients, save_record, saved_record
+from meshgraph.ops.runtime.gradients import differentiable_gradients
 from meshgraph.ops.runtime.memory import accumulator_dtype, allocate
 
 # The tensors that the kernels read.
@@ -86,7 +87,8 @@ def _saved_result(results: Results, backend: str) -> Tensor:
 
 
 def _setup(ctx: Any, inputs: Inputs, results: Results) -> None:
-    save_record(ctx, BackwardInputs(*inputs, saved=_saved_result(results, inputs.backend)))
+    tensors, ctx.options = tensors_and_options(inputs)
+    ctx.save_for_backward(*tensors, _saved_result(results, inputs.backend))
     ctx.mark_non_differentiable(results.statistics)
     ctx.set_materialize_grads(False)
 
@@ -103,17 +105,18 @@ def twin_gradients(inputs: Inputs, grad_out: Tensor, grad_weights: Tensor | None
 
 
 def _backward(ctx: Any, grad: Results) -> InputGradients:
-    inputs: BackwardInputs = saved_record(ctx)
+    *tensors, saved = ctx.saved_tensors
+    inputs = Inputs(*tensors, *ctx.options)
     grad_out = torch.zeros_like(inputs.query) if grad.out is None else grad.out
     grad_weights = grad.weights if inputs.return_weights else None
     if torch.is_grad_enabled():  # create_graph=True
-        return twin_gradients(inputs.forward_inputs(), grad_out, grad_weights)
+        return twin_gradients(inputs, grad_out, grad_weights)
 
     if not inputs.for_backward:  # the call expected no backward pass, so it saved nothing
-        repeat = inputs.forward_inputs()._replace(return_weights=False, for_backward=True)
-        inputs = inputs._replace(saved=_saved_result(edge_attention(repeat), inputs.backend))
+        repeat = inputs._replace(return_weights=False, for_backward=True)
+        saved = _saved_result(edge_attention(repeat), inputs.backend)
 
-    grads = _edge_attention_backward(inputs._replace(grad_out=grad_out, grad_weights=grad_weights))
+    grads = _edge_attention_backward(BackwardInputs(*inputs, saved, grad_out, grad_weights))
     return InputGradients(
         query=None if inputs.query_is_value else grads.query,
         key=grads.key if inputs.kind == DOT else None,

@@ -1,7 +1,7 @@
 """What the backends of sparse attention take and fill. ``B`` is any batch, which may be absent."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -41,6 +41,14 @@ class Inputs(NamedTuple):
     backend: str = "torch"
 
 
+_FIRST_OPTION = Inputs._fields.index("factor")
+
+
+def tensors_and_options(inputs: Inputs) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The two halves of the record, which ``Inputs(*tensors, *options)`` joins again."""
+    return inputs[:_FIRST_OPTION], inputs[_FIRST_OPTION:]
+
+
 class Results(NamedTuple):
     """What the forward kernels fill. A result that nothing will read is empty.
 
@@ -77,12 +85,8 @@ class BackwardInputs(NamedTuple):
 
     saved: Tensor
     """From :class:`Results`: the weights on the CPU, and the statistics on a GPU."""
-    grad_out: Tensor | None = None
-    """Absent only until the backward pass begins."""
+    grad_out: Tensor
     grad_weights: Tensor | None = None
-
-    def forward_inputs(self) -> Inputs:
-        return Inputs(*[getattr(self, name) for name in Inputs._fields])
 
 
 class Gradients(NamedTuple):
