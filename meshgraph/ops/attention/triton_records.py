@@ -24,6 +24,8 @@ class InputViews(NamedTuple):
     edge_features: View | None
     factor: float
     keep_scale: float
+    end: None = None
+    """A last field that is constant: see ``View``."""
 
 
 class ResultViews(NamedTuple):
@@ -54,3 +56,5 @@ class GradientViews(NamedTuple):
     vectors: View | None
     """A row for each task, to be summed."""
     edge_features: View | None
+    end: None = None
+    """A last field that is constant: see ``View``."""

@@ -42,6 +42,8 @@ class InputViews(NamedTuple):
     keep: View | None
     scale: float
     keep_scale: float
+    end: None = None
+    """A last field that is constant: see ``View``."""
 
 
 class ResultViews(NamedTuple):

@@ -10,6 +10,9 @@ type View = Any
 """A tensor, and its strides from sample to sample, from row to row and from head to head.
 
 It is a plain tuple, because Triton rebuilds every named one at each launch.
+
+A record that mixes views with numbers or ``None`` should end in a field that is always ``None``.
+Otherwise Triton 3.6 can lose a view's strides of 1 inside a loop, and fail to compile.
 """
 
 LOWEST = tl.constexpr(-3e38)
