@@ -96,6 +96,7 @@ def sparse_attention(
         ``[..., targets, H, C]``.
 
     Example:
+        >>> import torch
         >>> q = k = torch.zeros(3, 1, 1)
         >>> v = torch.tensor([2.0, 4.0, 8.0]).view(3, 1, 1)
         >>> sparse_attention(q, k, v, torch.tensor([[0, 1, 2], [2, 2, 0]])).flatten()
