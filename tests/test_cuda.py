@@ -197,7 +197,7 @@ def test_the_bundled_pose_machine():
 def test_deformer(body):
     pytest.importorskip("timm")
     from meshgraph.training.tasks.mesh_losses import mesh_losses
-    from tests.models.deformer.test_deformer import build, labelled
+    from tests.models.deformer.builders import build, labelled
 
     small = body.coarsen(700)
     model = build(small).eval()
@@ -205,7 +205,7 @@ def test_deformer(body):
     batch = labelled(small)
 
     def loss_and_gradient(model, batch):
-        total = sum(mesh_losses(model, model(batch.images), batch).values())
+        total = sum(vars(mesh_losses(model, model(batch.images), batch)).values())
         grads = torch.autograd.grad(total, [*model.layers.parameters()])
         return total.detach().cpu(), torch.cat([grad.flatten() for grad in grads]).cpu()
 

@@ -19,7 +19,7 @@ def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = Non
     On Linux, large ones ask for huge pages, as NumPy's arrays do: faulting in fresh 4 KB pages
     takes several times longer than the kernel that fills them.
     """
-    tensor = like.new_empty(shape, dtype=dtype)
+    tensor = like.new_empty(size=shape, dtype=dtype)  # a keyword is parsed sooner
     has_memory = type(tensor) is Tensor  # a compiler's fake tensors have none
     if _madvise and has_memory and tensor.nbytes >= _MIN_BYTES_FOR_HUGE_PAGES and tensor.is_cpu:
         to_next_page = -tensor.data_ptr() % mmap.PAGESIZE
