@@ -27,4 +27,4 @@ def survey_rows(quick: bool) -> Iterator[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
             for entry in _entries(scale, Path(folder)):
                 labels = {"call": entry.name, "input": entry.size}
-                yield beside(labels, entry.call, entry.beside, entry.baseline)
+                yield beside(labels, entry.call, entry.baseline_name, entry.baseline)

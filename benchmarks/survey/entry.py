@@ -10,5 +10,5 @@ class Entry(NamedTuple):
     name: str
     size: str
     call: Callable[[], Any]
-    beside: str
+    baseline_name: str
     baseline: Callable[[], Any]

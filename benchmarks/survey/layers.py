@@ -32,7 +32,7 @@ def _beside_products(layer: nn.Module, size: str, x: Tensor, *others: Any) -> En
         name=type(layer).__name__,
         size=size,
         call=partial(layer, x, *others),
-        beside="its products",
+        baseline_name="its products",
         baseline=_products(layer, rows=x.shape[:2].numel()),
     )
 
@@ -68,7 +68,7 @@ def _image_layers(scale: int) -> Iterator[Entry]:
             name=type(layer).__name__,
             size=f"{scale} x 40 x 30",
             call=partial(layer, images),
-            beside="Conv2d",
+            baseline_name="Conv2d",
             baseline=partial(conv, images),
         )
 
@@ -86,7 +86,7 @@ def _conversions(scale: int) -> Iterator[Entry]:
         name="factorize",
         size=f"{scale} x 96 channels",
         call=partial(layers.factorize, convs, 0.3),
-        beside="two SVDs a layer",
+        baseline_name="two SVDs a layer",
         baseline=partial(_two_svds_each, convs),
     )
     gat = GAT(64, 64, num_layers=3 * scale)
@@ -94,7 +94,7 @@ def _conversions(scale: int) -> Iterator[Entry]:
         name="accelerate",
         size=f"{3 * scale} layers",
         call=partial(layers.accelerate, gat, verbose=False),
-        beside="deepcopy",
+        baseline_name="deepcopy",
         baseline=partial(copy.deepcopy, gat),
     )
 

@@ -28,42 +28,42 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="MeshToGraph",
         size=size,
         call=partial(MeshToGraph(), mesh),
-        beside="PyG's FaceToEdge",
+        baseline_name="PyG's FaceToEdge",
         baseline=partial(FaceToEdge(remove_faces=False), mesh),
     )
     yield Entry(
         name="ReorderNodes",
         size=size,
         call=partial(ReorderNodes("rcm"), mesh),
-        beside="SciPy's order alone",
+        baseline_name="SciPy's order alone",
         baseline=partial(reverse_cuthill_mckee, to_scipy_sparse_matrix(mesh.edge_index).tocsr()),
     )
     yield Entry(
         name="cotangent_laplacian",
         size=size,
         call=partial(cotangent_laplacian, vertices, faces),
-        beside="PyG",
+        baseline_name="PyG",
         baseline=partial(get_mesh_laplacian, vertices, faces.T),
     )
     yield Entry(
         name="taubin_smooth",
         size=size,
         call=partial(taubin_smooth, vertices, faces),
-        beside="trimesh",
+        baseline_name="trimesh",
         baseline=partial(trimesh.smoothing.filter_taubin, torus.copy(), iterations=20),
     )
     yield Entry(
         name="decimate",
         size=size,
         call=partial(decimate, vertices, faces, 500),
-        beside="its edges alone",
+        baseline_name="its edges alone",
         baseline=partial(mesh_edges, faces, len(vertices)),
     )
     yield Entry(
         name="rasterize",
         size=size,
         call=partial(rasterize, 190 * vertices + 256, faces, vertices, 512, 512),
-        beside="gathering corners",
+        baseline_name="gathering corners",
         baseline=lambda: vertices[faces],
     )
 
@@ -73,7 +73,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="Body.pose",
         size=f"{len(rotations)} poses",
         call=partial(body.pose, rotations),
-        beside="its product",
+        baseline_name="its product",
         baseline=partial(torch.mm, torch.ones(12 * len(rotations), 31), body.rig.skinning.T),
     )
 
@@ -83,13 +83,13 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
             name=f"write_mesh, {kind}",
             size=size,
             call=partial(write_mesh, path, mesh),
-            beside="trimesh",
+            baseline_name="trimesh",
             baseline=partial(torus.export, folder / f"theirs.{kind}"),
         )
         yield Entry(
             name=f"read_mesh, {kind}",
             size=size,
             call=partial(read_mesh, path),
-            beside="trimesh, no edges",
+            baseline_name="trimesh, no edges",
             baseline=partial(trimesh.load, path, process=False),
         )

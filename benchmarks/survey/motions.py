@@ -33,14 +33,14 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="read_keypoints",
         size=size,
         call=partial(read_keypoints, clip),
-        beside="json.loads",
+        baseline_name="json.loads",
         baseline=partial(json.loads, clip.read_bytes()),
     )
     yield Entry(
         name="lift_track",
         size=size,
         call=partial(lift_track, track),
-        beside="lift",
+        baseline_name="lift",
         baseline=partial(meshgraph.lift, track),
     )
 
@@ -50,7 +50,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="fit_animation",
         size=size,
         call=partial(fit_animation, joints_3d),
-        beside="its forward kinematics",
+        baseline_name="its forward kinematics",
         baseline=animation.positions,
     )
 
@@ -60,14 +60,14 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="write_bvh",
         size=size,
         call=partial(write_bvh, bvh, animation),
-        beside="np.savetxt",
+        baseline_name="np.savetxt",
         baseline=lambda: np.savetxt(io.BytesIO(), channels, "%.4f"),
     )
     yield Entry(
         name="read_bvh",
         size=size,
         call=partial(read_bvh, bvh),
-        beside="pybvh",
+        baseline_name="pybvh",
         baseline=partial(pybvh.read_bvh_file, bvh),
     )
 
@@ -76,6 +76,6 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="MocapPoses.batch",
         size=f"{count:,} poses",
         call=partial(MocapPoses(bvh.parent, augment=0.3).batch, seed=0, step=1, size=count),
-        beside="the lifter's forward",
+        baseline_name="the lifter's forward",
         baseline=partial(load_lifter(), torch.rand(count, 17, 3)),
     )

@@ -52,7 +52,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="read_image",
         size=f"{width:,} pixels wide",
         call=partial(read_image, large_photo),
-        beside="Pillow",
+        baseline_name="Pillow",
         baseline=partial(_decode_photo, large_photo),
     )
 
@@ -62,7 +62,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="Video.frames",
         size=f"{30 * scale} frames",
         call=lambda: sum(1 for _ in Video(film).frames()),
-        beside="PyAV",
+        baseline_name="PyAV",
         baseline=partial(_decode_video, film),
     )
 
@@ -76,7 +76,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
         name="read_coco",
         size=f"{1000 * scale:,} photos",
         call=partial(read_coco, photos),
-        beside="json.loads",
+        baseline_name="json.loads",
         baseline=partial(json.loads, listing),
     )
 
@@ -93,6 +93,6 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
             name=name,
             size=f"{count} samples",
             call=partial(dataset.batch, seed=0, step=1, size=count),
-            beside="decoding as many",
+            baseline_name="decoding as many",
             baseline=partial(_decode_photo, photo, times=count),
         )

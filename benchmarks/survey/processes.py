@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.survey.entry import Entry
 
 
-def _python(*words: str | Path) -> Callable[[], bytes]:
-    return partial(subprocess.check_output, [sys.executable, *words], stderr=subprocess.DEVNULL)
+def _python(*args: str | Path) -> Callable[[], bytes]:
+    return partial(subprocess.check_output, [sys.executable, *args], stderr=subprocess.DEVNULL)
 
 
 def entries(folder: Path) -> Iterator[Entry]:
@@ -19,14 +19,14 @@ def entries(folder: Path) -> Iterator[Entry]:
         name="import meshgraph.nn",
         size="",
         call=_python("-c", "import meshgraph.nn"),
-        beside="importing PyG",
+        baseline_name="importing PyG",
         baseline=import_pyg,
     )
     yield Entry(
         name="meshgraph --help",
         size="",
         call=_python("-m", "meshgraph", "--help"),
-        beside="starting Python",
+        baseline_name="starting Python",
         baseline=_python("-c", ""),
     )
     photo = folder / "photos" / "a.jpg"
@@ -35,6 +35,6 @@ def entries(folder: Path) -> Iterator[Entry]:
             name=f"meshgraph {command}",
             size="one photo",
             call=_python("-m", "meshgraph", command, photo, "-o", folder / "out"),
-            beside="importing PyG",
+            baseline_name="importing PyG",
             baseline=import_pyg,
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from meshgraph.datasets.parts import check_part
+from meshgraph.datasets.splits import check_part
 from meshgraph.graphs import Skeleton
 from meshgraph.io.files import reading
 from meshgraph.io.images import read_image

@@ -17,7 +17,7 @@ def _perpendicular_part(vector: Tensor, unit: Tensor) -> Tensor:
     return vector - (vector * unit).sum(-1, keepdim=True) * unit
 
 
-def frame(exact: Tensor, hint: Tensor, axes: str = "xy") -> Tensor:
+def rotation_from_axes(exact: Tensor, hint: Tensor, axes: str = "xy") -> Tensor:
     """The rotation that takes axis ``axes[0]`` to ``exact``, and ``axes[1]`` near ``hint``.
 
     The directions are ``[..., 3]``, of any length, and the result is ``[..., 3, 3]``.
@@ -42,4 +42,4 @@ def swing(start: Tensor, end: Tensor) -> Tensor:
     """The smallest rotation that takes the direction ``start`` to ``end``."""
     start, end = torch.broadcast_tensors(start, end)
     normal = torch.linalg.cross(start, end)
-    return frame(end, normal) @ frame(start, normal).mT
+    return rotation_from_axes(end, normal) @ rotation_from_axes(start, normal).mT

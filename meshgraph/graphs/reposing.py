@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from meshgraph.geometry.frames import frame, rotate, swing
 from meshgraph.geometry.kinematics import linear_blend_skinning
+from meshgraph.geometry.orientations import rotate, rotation_from_axes, swing
 from meshgraph.graphs.body import Body
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.graphs.skeleton import Skeleton
@@ -121,7 +121,7 @@ def _trunk_frames(joints: Tensor) -> Tensor:
         position["thorax"] - position["spine"],
         position["head"] - position["thorax"],
     ]
-    return frame(torch.stack(exact, -2), torch.stack(upwards, -2))
+    return rotation_from_axes(torch.stack(exact, -2), torch.stack(upwards, -2))
 
 
 def _limb_bones(joints: Tensor) -> Tensor:
@@ -172,8 +172,8 @@ def _part_maps(rest: Tensor, joints: Tensor) -> Tensor:
     # [..., 4, 2, 3, 3]: a bone's frame has x along the bone, and y along its limb's hinge.
     rest_hinges = _rest_hinges(rest_bones)
     hinges = _posed_hinges(rest_bones, rest_hinges, bones, parents)
-    rest_frames = frame(rest_bones, rest_hinges.unsqueeze(-2))
-    frames = frame(bones, hinges.unsqueeze(-2))
+    rest_frames = rotation_from_axes(rest_bones, rest_hinges.unsqueeze(-2))
+    frames = rotation_from_axes(bones, hinges.unsqueeze(-2))
 
     # Along its length a bone stretches to fit. All else is scaled with the whole body.
     scale = (_body_size(joints) / _body_size(rest))[..., None, None, None]

@@ -11,8 +11,8 @@ import numpy as np
 
 from meshgraph.graphs import Skeleton
 from meshgraph.io.files import MAX_FRAMES, naming_errors
-from meshgraph.io.keypoint_formats.choice import read_detections
 from meshgraph.io.keypoint_formats.detections import Detections
+from meshgraph.io.keypoint_formats.dispatch import read_detections
 from meshgraph.keypoints.recognition import layout_of_names, recognize_layout
 from meshgraph.keypoints.tracking import track_people
 

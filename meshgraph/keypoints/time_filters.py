@@ -43,7 +43,7 @@ def fill_gaps(values: np.ndarray, longest: float = np.inf) -> np.ndarray:
     return columns.reshape(values.shape)
 
 
-def blur(values: np.ndarray, sigma: float) -> np.ndarray:
+def blur_in_time(values: np.ndarray, sigma: float) -> np.ndarray:
     """A Gaussian filter of ``sigma`` frames that keeps a steady trend at the ends."""
     if sigma < _MIN_SIGMA:
         return values
@@ -58,9 +58,9 @@ def blur(values: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def _lowpass(values: np.ndarray, sigma: float) -> np.ndarray:
-    """:func:`blur`, with a second pass over what it removed, which gives peaks their height."""
-    blurred = blur(values, sigma)
-    return blurred + blur(values - blurred, sigma)
+    """:func:`blur_in_time`, and a second pass over what it removed, to restore the peaks."""
+    blurred = blur_in_time(values, sigma)
+    return blurred + blur_in_time(values - blurred, sigma)
 
 
 def _step_lengths(points: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ def _peak_speed(points: np.ndarray, fps: float, strength: float) -> np.ndarray:
     """``[T, J]``: each point's highest speed around each frame, smoothed, in metres a second."""
     speed = _step_lengths(_lowpass(points, _SPEED_SIGMA * fps * strength)) * fps
     window = int(_SPEED_WINDOW * fps) | 1  # odd, so that it is centred
-    return blur(ndimage.maximum_filter1d(speed, window, axis=0), _SPEED_SIGMA * fps)
+    return blur_in_time(ndimage.maximum_filter1d(speed, window, axis=0), _SPEED_SIGMA * fps)
 
 
 def smooth_motion(points: np.ndarray, fps: float, strength: float = 1.0) -> np.ndarray:

@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-_DEFAULT_MEMORY = 90  # frames
+_DEFAULT_MAX_GAP = 90  # frames
 _COASTING_FRAMES = 10  # for which a person who is out of sight is taken to keep their velocity
 
-# How far from where they are expected a person may turn up, in body sizes.
-_REACH = 0.6
-_REACH_PER_FRAME = 0.05
-_MAX_REACH = 2.0
+# The gate: how far from where they are expected a person may turn up, in body sizes.
+_GATE = 0.6
+_GATE_PER_FRAME = 0.05
+_MAX_GATE = 2.0
 
 # Detectors split people at times, so tracks seen just now and for long have the better claim.
 _COST_PER_UNSEEN_FRAME = 0.02
 _NEW_TRACK_COST = 0.2
-_OUT_OF_REACH_COST = 2.0
+_OUTSIDE_GATE_COST = 2.0
 
 # The shares of the old velocity and of the latest move in the new velocity.
 _OLD_VELOCITY_SHARE = 0.7
@@ -35,9 +35,14 @@ class _Boxes(NamedTuple):
     sizes: np.ndarray  # [D]: their diagonals
 
 
+def _is_visible(poses: np.ndarray) -> np.ndarray:
+    """``[D, J, 1]``: which joints have a confidence above 0."""
+    return poses[..., 2:] > 0
+
+
 def _bounding_boxes(poses: np.ndarray) -> _Boxes:
     """The box around each pose's visible joints."""
-    visible = poses[..., 2:] > 0
+    visible = _is_visible(poses)
     low = np.where(visible, poses[..., :2], np.inf).min(1)
     high = np.where(visible, poses[..., :2], -np.inf).max(1)
     diagonal = np.linalg.norm(high - low, axis=-1)
@@ -54,7 +59,7 @@ def _compare_poses(
         new: ``[B, J, 3]``. Only joints that are visible in both poses count.
         centre_shift: ``[A, B, 2]``, the shift for a pair that has no such joint.
     """
-    shared = (old[:, None, :, 2:] > 0) & (new[None, :, :, 2:] > 0)
+    shared = _is_visible(old)[:, None] & _is_visible(new)[None]
     joint_shifts = new[None, ..., :2] - old[:, None, ..., :2]
     shifts = np.where(shared.any(2, keepdims=True), joint_shifts, centre_shift[:, :, None])
 
@@ -65,37 +70,39 @@ def _compare_poses(
     return mean_shift, mean_distance
 
 
-def _match(distance: np.ndarray, gap: np.ndarray, age: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _match(
+    distance: np.ndarray, gap: np.ndarray, hits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows (tracks) and columns (detections) of the cheapest matching.
 
     Args:
         distance: ``[A, B]``, in body sizes.
         gap: ``[A, 1]``, the frames since each track was seen.
-        age: ``[A, 1]``, how often it has been seen.
+        hits: ``[A, 1]``, how often it has been seen.
     """
-    in_reach = distance < np.minimum(_REACH + _REACH_PER_FRAME * gap, _MAX_REACH)
+    in_gate = distance < np.minimum(_GATE + _GATE_PER_FRAME * gap, _MAX_GATE)
     unseen_cost = _COST_PER_UNSEEN_FRAME * np.minimum(gap, _COASTING_FRAMES)
-    cost = np.sqrt(distance + unseen_cost + _NEW_TRACK_COST / age)
+    cost = np.sqrt(distance + unseen_cost + _NEW_TRACK_COST / hits)
 
-    rows, columns = linear_sum_assignment(np.where(in_reach, cost, _OUT_OF_REACH_COST))
-    matched = in_reach[rows, columns]
+    rows, columns = linear_sum_assignment(np.where(in_gate, cost, _OUTSIDE_GATE_COST))
+    matched = in_gate[rows, columns]
     return rows[matched], columns[matched]
 
 
 def _first_detections(
-    poses: np.ndarray, boxes: _Boxes, frames: np.ndarray, memory: int
+    poses: np.ndarray, boxes: _Boxes, frames: np.ndarray, max_gap: int
 ) -> np.ndarray:
     """``[D]``: for each detection, the first detection of the same person."""
     centres, sizes = boxes
     first = np.arange(len(poses))
-    ages = np.ones(len(poses))
+    hits = np.ones(len(poses))
     velocities = np.zeros((len(poses), 2))
     tracks = np.zeros(0, int)
 
     frame_starts = np.flatnonzero(np.diff(frames)) + 1
     for detections in np.split(np.arange(len(poses)), frame_starts):
         frame = frames[detections[0]]
-        tracks = tracks[frame - frames[tracks] <= memory]
+        tracks = tracks[frame - frames[tracks] <= max_gap]
         gap = (frame - frames[tracks])[:, None]
 
         # Where each tracked person is expected now.
@@ -106,12 +113,12 @@ def _first_detections(
 
         shift, distance = _compare_poses(expected, poses[detections], centre_shift)
         larger_size = np.maximum.outer(sizes[tracks], sizes[detections])
-        rows, columns = _match(distance / larger_size, gap, ages[tracks, None])
+        rows, columns = _match(distance / larger_size, gap, hits[tracks, None])
 
         # A matched detection takes over its track.
         old, new = tracks[rows], detections[columns]
         first[new] = first[old]
-        ages[new] = ages[old] + 1
+        hits[new] = hits[old] + 1
         move = drift[rows] + shift[rows, columns]
         velocities[new] = _OLD_VELOCITY_SHARE * velocities[old]
         velocities[new] += _NEW_VELOCITY_SHARE * move / gap[rows]
@@ -122,25 +129,27 @@ def _first_detections(
 def _number_by_prominence(poses: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Renumbers the people that ``labels`` ``[D]`` names, from 0 for the most prominent."""
     _, people = np.unique(labels, return_inverse=True)
-    visible_share = (poses[..., 2] > 0).mean(1)
+    visible_share = _is_visible(poses).mean((1, 2))
     prominence = np.bincount(people, weights=sizes**2 * visible_share)
     rank = np.argsort(-prominence, kind="stable").argsort()
     return rank[people]
 
 
-def track_people(poses: np.ndarray, frames: np.ndarray, memory: int | None = None) -> np.ndarray:
+def track_people(poses: np.ndarray, frames: np.ndarray, max_gap: int | None = None) -> np.ndarray:
     """Numbers each detection by its person, from 0 for the most prominent: large and long in view.
 
     Args:
         poses: ``[D, J, 3]``, finite, each with at least one joint whose confidence is above 0.
         frames: ``[D]``, in ascending order.
-        memory: The frames for which a person who is out of sight is waited for. By default it is
+        max_gap: The frames for which a person who is out of sight is waited for. By default it is
             90, and a clip that never shows two people at once is taken to show one throughout.
     """
     never_two_at_once = np.diff(frames).all()
-    if memory is None and never_two_at_once:
+    if max_gap is None and never_two_at_once:
         return np.zeros(len(poses), int)
 
+    if max_gap is None:
+        max_gap = _DEFAULT_MAX_GAP
     boxes = _bounding_boxes(poses)
-    labels = _first_detections(poses, boxes, frames, memory or _DEFAULT_MEMORY)
+    labels = _first_detections(poses, boxes, frames, max_gap)
     return _number_by_prominence(poses, boxes.sizes, labels)

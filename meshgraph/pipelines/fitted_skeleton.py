@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.linalg import cross
 from torch.nn.functional import normalize
 
-from meshgraph.geometry.frames import frame, rotate, swing
+from meshgraph.geometry.orientations import rotate, rotation_from_axes, swing
 from meshgraph.graphs import Skeleton
 from meshgraph.io import Animation
-from meshgraph.keypoints.time_filters import blur
+from meshgraph.keypoints.time_filters import blur_in_time
 
 X_AXIS, Y_AXIS, Z_AXIS = torch.eye(3, dtype=torch.float64)
 SHORTEST_BONE = 0.02  # metres; Blender cannot hold a bone of no length
@@ -37,7 +37,7 @@ def _smooth_twist(direction: Tensor, side: Tensor, sigma: float) -> Tensor:
     twist_steps = torch.atan2(sine, cosine)
     twist = torch.cat([twist_steps.new_zeros(1, 1), twist_steps]).cumsum(0)
 
-    correction = torch.from_numpy(blur(twist.numpy(), sigma)) - twist
+    correction = torch.from_numpy(blur_in_time(twist.numpy(), sigma)) - twist
     return side * correction.cos() + cross(direction, side) * correction.sin()
 
 
@@ -87,9 +87,11 @@ class FittedSkeleton:
         self, name: str, rest_direction: Tensor, direction: Tensor, rest_side: Tensor, side: Tensor
     ) -> None:
         """Turns a joint so that its bone has ``direction``, and its side axis is near ``side``."""
-        side = frame(direction, side)[..., 1]  # now at right angles to the bone
+        side = rotation_from_axes(direction, side)[..., 1]  # now at right angles to the bone
         side = _smooth_twist(direction, side, TWIST_BLUR_SECONDS * self.fps)
-        self.joints[name].rotation = frame(direction, side) @ frame(rest_direction, rest_side).T
+        self.joints[name].rotation = (
+            rotation_from_axes(direction, side) @ rotation_from_axes(rest_direction, rest_side).T
+        )
 
     def _untwisted_side(
         self, name: str, rest_direction: Tensor, direction: Tensor, rest_side: Tensor

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
-from meshgraph.keypoints.time_filters import blur, fill_gaps, smooth_motion
+from meshgraph.keypoints.time_filters import blur_in_time, fill_gaps, smooth_motion
 
 _H36M = Skeleton.named("h36m17")
 _LIMBS = [_H36M.index(name) for name in LIMB_JOINTS]
@@ -63,7 +63,7 @@ def root_track(
     pelvis_pixels = fill_gaps(pixel_centre - centre / metres_per_pixel[:, None])
 
     log_scale = fill_gaps(np.log(metres_per_pixel))
-    scale = np.exp(blur(log_scale, _SCALE_BLUR_SECONDS * fps * smoothing))
+    scale = np.exp(blur_in_time(log_scale, _SCALE_BLUR_SECONDS * fps * smoothing))
     pelvis_xy = (pelvis_pixels - np.median(pelvis_pixels, 0)) * scale[:, None]
     pelvis_z = distance * (scale / np.median(scale) - 1)
     pelvis = np.column_stack([pelvis_xy, pelvis_z])
@@ -100,7 +100,7 @@ def to_world(joints: np.ndarray, root: np.ndarray, fps: float) -> np.ndarray:
     window = int(_FLOOR_SECONDS * fps) | 1  # an odd number of frames
     lowest_height = world[..., 1].min(1)
     ankle_level = percentile_filter(lowest_height, _FLOOR_PERCENTILE, window, mode="nearest")
-    floor = blur(ankle_level, window / 8) - _ANKLE_HEIGHT
+    floor = blur_in_time(ankle_level, window / 8) - _ANKLE_HEIGHT
     world[..., 1] -= floor[:, None]
 
     start_x, _, start_z = world[0, _PELVIS]

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from meshgraph.geometry.euler import euler_to_rotmat
-from meshgraph.geometry.frames import frame, rotate
+from meshgraph.geometry.orientations import rotate, rotation_from_axes
 from meshgraph.graphs import Skeleton
 from meshgraph.io import Animation
-from meshgraph.keypoints.time_filters import blur
+from meshgraph.keypoints.time_filters import blur_in_time
 from meshgraph.pipelines.fitted_skeleton import (
     SHORTEST_BONE,
     TWIST_BLUR_SECONDS,
@@ -59,7 +59,7 @@ _ANKLE_TO_TOE = 0.13 * Z_AXIS - 0.06 * Y_AXIS
 def _fit_trunk(targets: _Targets, fps: float) -> FittedSkeleton:
     """A new skeleton, from the hips up to the head."""
     hip_line = normalize(targets["left_hip"] - targets["right_hip"], dim=-1)
-    hips_rotation = frame(hip_line, targets["spine"] - targets["pelvis"])
+    hips_rotation = rotation_from_axes(hip_line, targets["spine"] - targets["pelvis"])
     fit = FittedSkeleton("Hips", targets["pelvis"], hips_rotation, fps)
 
     fit.add("Spine", parent="Hips", offset=SHORTEST_BONE * Y_AXIS)
@@ -79,14 +79,14 @@ def _turn_head(fit: FittedSkeleton, targets: _Targets) -> None:
     chest = fit.joints["Spine2"].rotation
     nose_direction = normalize(targets["nose"] - targets["head"], dim=-1)
     nose_x, nose_y, nose_z = rotate(chest.mT, nose_direction).T
-    neck_direction = fit.joints["Neck"].rotation[..., 1]
+    neck_direction = fit.joints["Neck"].rotation[..., 1]  # its y axis
     neck_x = rotate(chest.mT, neck_direction)[:, 0]
 
     yaw = torch.atan2(nose_x, nose_z.clamp(min=_LEAST_NOSE_FORWARD))
     pitch = -nose_y.clamp(-1, 1).asin() - _NOSE_PITCH
     roll = -neck_x.clamp(-1, 1).asin()
     angles = torch.stack([yaw, pitch, roll], 1)
-    angles = torch.from_numpy(blur(angles.numpy(), TWIST_BLUR_SECONDS * fit.fps))
+    angles = torch.from_numpy(blur_in_time(angles.numpy(), TWIST_BLUR_SECONDS * fit.fps))
 
     head = fit.joints["Head"]
     head.rotation = chest @ euler_to_rotmat(angles, "YXZ")

@@ -38,7 +38,7 @@ def lift_takes(
 
     ``distance`` and ``smoothing`` are those of :func:`meshgraph.pipelines.motion.lift_track`.
     """
-    limb_confidence = tracks.poses[:, load_lifter().limbs, 2]
+    limb_confidence = tracks.poses[:, load_lifter().limb_joint_indices, 2]
     is_liftable = (limb_confidence > 0).sum(axis=1) >= FEWEST_LIMB_JOINTS
     fewest_frames = min(SHORTEST_SECONDS * fps, tracks.num_frames / 2)
     people = [rows for rows in tracks.by_person() if is_liftable[rows].sum() >= fewest_frames]

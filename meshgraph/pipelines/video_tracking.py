@@ -8,7 +8,7 @@ from PIL import Image
 
 from meshgraph.keypoints.tracking import track_people
 
-_MEMORY_SECONDS = 2.0  # for which a person who is out of sight is waited for
+_MAX_GAP_SECONDS = 2.0  # for which a person who is out of sight is waited for
 
 
 class VideoTracks(NamedTuple):
@@ -64,7 +64,8 @@ def track_video(
     frames = np.repeat(np.arange(num_frames), counts)
 
     if len(poses):
-        people = track_people(poses.astype(float), frames, round(_MEMORY_SECONDS * fps))
+        max_gap = max(round(_MAX_GAP_SECONDS * fps), 1)
+        people = track_people(poses.astype(float), frames, max_gap)
     else:
         people = np.zeros(0, int)
     return VideoTracks(poses, frames, people, num_frames)

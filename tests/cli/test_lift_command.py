@@ -1,9 +1,5 @@
 """The ``meshgraph lift`` command."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -13,13 +9,11 @@ from meshgraph import cli
 from meshgraph.io import read_bvh
 from tests.motions import filmed
 from tests.pipelines.walk_error import limb_error
-
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT, quiet_python
 
 
 def test_the_example_writes_an_upright_unmirrored_animation(tmp_path):
-    command = [sys.executable, ROOT / "examples/lift_keypoints.py"]
-    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    output = quiet_python(tmp_path, ROOT / "examples/lift_keypoints.py")
     assert output.count("Lifted person 0 of 1 (coco17), seen in 90 of 90 frames") == 1
 
     animation = read_bvh(tmp_path / "walk/walk.bvh")

@@ -36,7 +36,9 @@ def test_laplacian_agrees_with_pyg_at_any_scale(name, seed):
     expected = to_matrix(*get_mesh_laplacian(vertices, faces.T))
     torch.testing.assert_close(laplacian_matrix(vertices, faces), expected)
 
-    _, (full_size, tiny) = cotangent_laplacian(torch.stack([vertices, 1e-4 * vertices]), faces)
+    at_two_scales = torch.stack([vertices, 1e-4 * vertices])
+    _, weights = cotangent_laplacian(at_two_scales, faces)
+    full_size, tiny = weights
     torch.testing.assert_close(full_size, tiny)
 
 

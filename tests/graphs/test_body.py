@@ -151,7 +151,7 @@ def test_a_vertex_attends_to_the_joints_at_both_ends_of_its_bone(body, bone, exp
     assert {body.skeleton.names[joint] for joint in np.flatnonzero(attends[vertex])} == expected
 
 
-@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "body25b"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_body_takes_other_joints(body, layout):
     other = body.with_joints(layout)
     wrist = body.joints[body.skeleton.index("left_wrist")]

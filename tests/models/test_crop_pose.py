@@ -41,11 +41,11 @@ def test_the_merged_trunk_is_timms_with_the_updates_added(model):
     vit = backbone.net.model
     vit.pos_embed += 0.05 * backbone.position_update
     names = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
-    strengths = (0.54, 0.6)
+    scalings = (0.54, 0.6)
     for index, block in enumerate(vit.blocks):
         for name, update in zip(names, backbone.updates, strict=True):
             layer = block.get_submodule(name)
-            layer.weight += strengths[index] * update.up[index] @ update.down[index]
+            layer.weight += scalings[index] * update.up[index] @ update.down[index]
             layer.weight *= 1 + update.gain[index]
             layer.bias += update.bias[index]
 

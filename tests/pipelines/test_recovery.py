@@ -10,10 +10,12 @@ from tests.photos import box_of, film
 from tests.pipelines.keypoint_error import keypoint_error
 
 FRAME = 50
+HIPS = slice(11, 13)
+RIGHT_ELBOW = 8
 
 
 def centred_on_hips(coco_joints):
-    return coco_joints - coco_joints[11:13].mean(axis=0)
+    return coco_joints - coco_joints[HIPS].mean(axis=0)
 
 
 @pytest.mark.parametrize("give_box", [False, True])
@@ -61,6 +63,6 @@ def test_many_boxes_equal_one_at_a_time():
 )
 def test_only_a_doubtful_keypoint_far_away_is_left_out_of_the_box(y, confidence, bottom):
     person = np.column_stack([np.full(17, 500), np.linspace(100, 200, 17), np.full(17, 0.9)])
-    person[8] = (500, y, confidence)
+    person[RIGHT_ELBOW] = (500, y, confidence)
     (box,) = boxes_around(person[None], (1000, 1000))
     assert box[3] == pytest.approx(bottom)

@@ -31,13 +31,15 @@ def _along_and_across(dx: Tensor, dy: Tensor, draws: Draws) -> tuple[Tensor, Ten
     return along, across
 
 
-def cover(images: Tensor, centres: Tensor, chance: float, largest: float, draws: Draws) -> Tensor:
+def occlude(
+    images: Tensor, centres: Tensor, chance: float, max_radius: float, draws: Draws
+) -> Tensor:
     """Covers an ellipse or a rectangle with a patch of another crop, or with one of its colours.
 
     Args:
         centres: ``[B, 2]``, from 0 to 1 across the crops.
         chance: That a crop is covered.
-        largest: Half of the longest side, as a share of the crops' height.
+        max_radius: Half of the longest side, as a share of the crops' height.
     """
     count, _, height, width = images.shape
     per_crop = _per_crop(images)
@@ -51,15 +53,15 @@ def cover(images: Tensor, centres: Tensor, chance: float, largest: float, draws:
 
     # Its distance from the centre, which is 1 on the shape's outline.
     along, across = _along_and_across(dx, dy, draws)
-    along = along.abs() / draws.uniform(*per_crop, low=0.04, high=largest)
-    across = across.abs() / draws.uniform(*per_crop, low=0.03, high=0.7 * largest)
+    along = along.abs() / draws.uniform(*per_crop, low=0.04, high=max_radius)
+    across = across.abs() / draws.uniform(*per_crop, low=0.03, high=0.7 * max_radius)
     is_round = draws.chance(*per_crop, p=0.5)
     distance = torch.where(is_round, along.hypot(across), along.maximum(across))
     is_covered = draws.chance(*per_crop, p=chance)
     opacity = (_EDGE_SHARPNESS * (1 - distance)).clamp(0, 1) * is_covered
 
     # Shifted, so that the patch does not show joints where this person's are likely to be.
-    patches = images[draws.permutation(count)].roll((height // 2, width // 3), (2, 3))
+    patches = images[draws.permutation(count)].roll(shifts=(height // 2, width // 3), dims=(2, 3))
     is_one_colour = draws.chance(*per_crop, p=0.25)
     patches = torch.where(is_one_colour, patches[..., :1, :1], patches)
     return images.lerp(patches, opacity)
@@ -74,9 +76,10 @@ def change_colours(images: Tensor, draws: Draws) -> Tensor:
     rotated = torch.where(draws.chance(*per_crop, p=0.5), images.roll(1, 1), images.roll(-1, 1))
     images = images.lerp(rotated, hue_shift)
 
-    saturation = draws.uniform(*per_crop, low=0.5, high=1.5) * draws.chance(*per_crop, p=0.92)
+    saturation = draws.uniform(*per_crop, low=0.5, high=1.5)
+    keeps_colour = draws.chance(*per_crop, p=0.92)  # the others turn grey
     grey = images.mean(1, keepdim=True)
-    images = grey.lerp(images, saturation)
+    images = grey.lerp(images, saturation * keeps_colour)
 
     contrast = draws.uniform(*per_crop, low=0.6, high=1.3)
     tint = draws.normal(len(images), 3, 1, 1, std=0.07).exp()
@@ -107,7 +110,7 @@ def blur(images: Tensor, draws: Draws) -> Tensor:
     """Puts half of the crops out of focus, and smears the others in one direction."""
     # Each channel of each crop is one group of a single convolution.
     channels = images.shape[1]
-    kernels = _blur_kernels(images, draws).expand(-1, channels, -1, -1).flatten(0, 1).unsqueeze(1)
+    kernels = _blur_kernels(images, draws).repeat_interleave(channels, dim=0)
     planes = functional.pad(images, [_BLUR_RADIUS] * 4, mode="replicate").flatten(0, 1)
     blurred = functional.conv2d(planes.unsqueeze(0), kernels, groups=len(planes))
     return blurred.reshape(images.shape)

@@ -32,7 +32,7 @@ def unlabelled_feet(photo: Photo) -> np.ndarray:
 
 
 def write_feet(path: str | os.PathLike[str], feet: Mapping[str, np.ndarray]) -> None:
-    """Writes ``[P, 6, 3]`` for each :func:`photo_key`: pixels, and above 0 where labelled."""
+    """Writes ``[P, 6, 3]`` for each :func:`photo_key`: x, y, and above 0 if labelled."""
     rounded = {key: points.round(2).tolist() for key, points in feet.items()}
     with atomic_path(path) as scratch:
         scratch.write_text(json.dumps(rounded))

@@ -37,7 +37,11 @@ class Frames(NamedTuple):
         """``[B]``, in pixels. That of a mirrored crop is negative."""
         return _cross(self.across, self.down)
 
-    def inside(self, pixels: Tensor) -> Tensor:
+    @property
+    def is_mirrored(self) -> Tensor:
+        return self.areas < 0
+
+    def to_crop_coordinates(self, pixels: Tensor) -> Tensor:
         """From the pictures' pixels ``[B, J, 2]`` to the crops' coordinates, 0 to 1."""
         offsets = pixels - self.centres.unsqueeze(1)
         x = _cross(offsets, self.down.unsqueeze(1))

@@ -51,12 +51,12 @@ def _with_effects(images: Tensor, points: Tensor, labels: Tensor, draws: Draws) 
     """Covers a random joint and a random spot at times, then recolours and degrades."""
     count = len(images)
     random_joint = (draws.uniform(*labels.shape) * has_point(labels)).argmax(1)
-    at_joint = points.gather(1, random_joint.view(-1, 1, 1).expand(-1, 1, 2)).squeeze(1)
+    at_joint = points[torch.arange(count, device=points.device), random_joint]
     near_joint = at_joint + draws.normal(count, 2, std=0.05)
-    images = crop_effects.cover(images, near_joint, chance=0.45, largest=0.16, draws=draws)
+    images = crop_effects.occlude(images, near_joint, chance=0.45, max_radius=0.16, draws=draws)
 
     anywhere = draws.uniform(count, 2)
-    images = crop_effects.cover(images, anywhere, chance=0.5, largest=0.3, draws=draws)
+    images = crop_effects.occlude(images, anywhere, chance=0.5, max_radius=0.3, draws=draws)
 
     images = crop_effects.change_colours(images, draws)
     return crop_effects.degrade(images, draws)
@@ -73,7 +73,7 @@ class PersonCrops:
         more_images: Further COCO folders, which are used whole.
         feet: A file from ``scripts/label_feet.py``, with heels and toes for the photos.
         cutouts: Renders, which are laid over pieces of the photos.
-        cutout_share: Of each batch.
+        cutout_share: The fraction of each batch that comes from renders.
         size: A crop's height and width.
         photo_side: Photos with a longer side are shrunk to this.
         effects: Whether crops are covered, recoloured and degraded.
@@ -120,10 +120,10 @@ class PersonCrops:
         self._thresholds = _sampling_thresholds(self._photos.persons)
 
         self._padding = torch.tensor(PADDING, device=device).view(3, 1, 1) / 255
-        self._other_side = torch.tensor(self.skeleton.mirrored, device=device)
+        self._flip_indices = torch.tensor(self.skeleton.mirrored, device=device)
         # For a joint of the feet, its ankle; for any other, itself.
         ankles = [COCO17.index(f"{name.partition('_')[0]}_ankle") for name in FEET]
-        self._ankle_of = torch.tensor([*range(len(COCO17)), *ankles], device=device)
+        self._ankle_or_self = torch.tensor([*range(len(COCO17)), *ankles], device=device)
         return self
 
     def _draw_persons(self, num_photos: int, num_renders: int, draws: Draws) -> Persons:
@@ -151,7 +151,8 @@ class PersonCrops:
         pictures = self._renders.pictures[indices].movedim(-1, 1).float()
         colours, opacity = (frames.cut(pictures, self.size) / 255).split([3, 1], dim=1)
         # Another photo's light and shade, upside down, breaks up the smooth surface.
-        pattern = backgrounds.roll(1, 0).flip(2).mean(1, keepdim=True) - _MEAN_BRIGHTNESS
+        other_photos = backgrounds.roll(1, dims=0).flip(dims=[2])
+        pattern = other_photos.mean(dim=1, keepdim=True) - _MEAN_BRIGHTNESS
         shade = 1 + pattern * draws.uniform(count, 1, 1, 1, high=0.9)
         log_tint = draws.normal(count, 3, 1, 1, std=0.06) + draws.normal(count, 1, 1, 1, std=0.15)
         return (colours * shade * log_tint.exp() + (1 - opacity) * backgrounds).clamp(0, 1)
@@ -168,17 +169,17 @@ class PersonCrops:
 
     def _labels(self, persons: Persons, frames: Frames, bottom: Tensor) -> tuple[Tensor, Tensor]:
         """Points and labels in crops that end at ``bottom`` ``[B, 1]``."""
-        mirrored = (frames.areas < 0).unsqueeze(1)
-        points = frames.inside(persons.points)
-        points = torch.where(mirrored.unsqueeze(2), points[:, self._other_side], points)
-        labels = torch.where(mirrored, persons.labels[:, self._other_side], persons.labels)
+        mirrored = frames.is_mirrored.unsqueeze(1)
+        points = frames.to_crop_coordinates(persons.points)
+        points = torch.where(mirrored.unsqueeze(2), points[:, self._flip_indices], points)
+        labels = torch.where(mirrored, persons.labels[:, self._flip_indices], persons.labels)
 
         outside = ((points < 0) | (points > 1)).any(-1) | (points[..., 1] > bottom)
         labels = labels.masked_fill(outside & has_point(labels), int(Label.ABSENT))
 
         # An unlabelled foot is absent if its ankle is.
         is_unknown = labels == int(Label.UNKNOWN)
-        ankle_is_absent = labels[:, self._ankle_of] == int(Label.ABSENT)
+        ankle_is_absent = labels[:, self._ankle_or_self] == int(Label.ABSENT)
         return points, labels.masked_fill(is_unknown & ankle_is_absent, int(Label.ABSENT))
 
     def batch(self, seed: int, step: int, size: int) -> Crops:

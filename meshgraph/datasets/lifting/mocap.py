@@ -19,8 +19,8 @@ from meshgraph.datasets.lifting.detector_faults import (
 from meshgraph.datasets.lifting.recorded import Poses, RecordedPoses
 from meshgraph.datasets.lifting.rigs import JOINTS, standard_joints
 from meshgraph.datasets.lifting.views import project, random_view
-from meshgraph.datasets.parts import check_part
 from meshgraph.datasets.seeding import generator
+from meshgraph.datasets.splits import check_part
 from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.io import read_bvh

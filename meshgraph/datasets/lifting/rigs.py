@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from meshgraph.datasets.lifting.rig_names import match_joints
-from meshgraph.geometry.frames import frame, rotate
+from meshgraph.geometry.orientations import rotate, rotation_from_axes
 from meshgraph.graphs import Body, Skeleton
 from meshgraph.graphs.reposing import HEAD_ABOVE_JOINT
 from meshgraph.io.bvh import Animation
@@ -114,7 +114,7 @@ def _body_axes(rest: Mapping[str, Tensor], up: Tensor) -> Tensor:
     # A spine leans a little at rest and a head does not, so a near axis is taken as it is.
     is_near_an_axis = up.abs().max() > 0.9
     left = rest["left_hip"] - rest["right_hip"]
-    return frame(up.round() if is_near_an_axis else up, left, "yx")
+    return rotation_from_axes(up.round() if is_near_an_axis else up, left, "yx")
 
 
 def _has_another_axis_up(joints: Tensor, up_at_rest: Tensor) -> bool:

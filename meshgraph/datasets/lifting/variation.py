@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from meshgraph.datasets.lifting.draws import chance, normal, small_rotations, uniform
 from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE, body_size, joints_ending_in
-from meshgraph.geometry.frames import frame
+from meshgraph.geometry.orientations import rotation_from_axes
 from meshgraph.graphs import Body
 
 _PARENTS = [max(parent, 0) for parent in JOINTS.parents]  # the root is its own
@@ -63,7 +63,7 @@ def mirror(poses: Tensor, random: Generator) -> Tensor:
 def _chest_axes(poses: Tensor) -> Tensor:
     """``[B, 3, 3]``."""
     left = poses[:, JOINTS.index("left_shoulder")] - poses[:, JOINTS.index("right_shoulder")]
-    return frame(left, poses[:, JOINTS.index("thorax")])
+    return rotation_from_axes(left, poses[:, JOINTS.index("thorax")])
 
 
 def _borrowed(bones: Tensor, chest_axes: Tensor, shift: int) -> Tensor:

@@ -94,7 +94,9 @@ class LiftedStart(nn.Module):
         self.lifter.eval()
 
         keypoint_names = self.lifter.inputs.names
-        self._limb_landmarks = [LANDMARKS.index(keypoint_names[i]) for i in self.lifter.limbs]
+        self._limb_landmarks = [
+            LANDMARKS.index(keypoint_names[i]) for i in self.lifter.limb_joint_indices
+        ]
         same_name = torch.zeros(len(skeleton), len(keypoint_names), dtype=torch.float32)
         for joint, name in enumerate(skeleton.names):
             if name in keypoint_names:
@@ -150,7 +152,7 @@ class LiftedStart(nn.Module):
 
     def _drop_doubtful(self, confidence: Tensor) -> Tensor:
         """``[B, 17]``, with 0 for each keypoint that the lifter should take as missing."""
-        best_limbs = confidence[:, self.lifter.limbs].topk(_MIN_LIMB_JOINTS).values
+        best_limbs = confidence[:, self.lifter.limb_joint_indices].topk(_MIN_LIMB_JOINTS).values
         threshold = best_limbs[:, -1:].clamp(max=_MIN_CONFIDENCE)
         return confidence * (confidence >= threshold)
 
@@ -161,7 +163,7 @@ class LiftedStart(nn.Module):
         confidence = self._drop_doubtful(peaks[..., 3])
         joints_3d = self.lifter(torch.cat([joints_2d, confidence[..., None]], -1))
 
-        limbs = self.lifter.limbs
+        limbs = self.lifter.limb_joint_indices
         limbs_3d = joints_3d[:, self._limb_landmarks]
         camera = fit_camera(limbs_3d, joints_2d[:, limbs], confidence[:, limbs])
         scale = camera[:, :1]

@@ -109,7 +109,7 @@ class Lifter(nn.Module):
         self.encoding = encoding
         self.skeleton = Skeleton.named(skeleton)
         self.inputs = Skeleton.named("coco17") if encoding == "robust" else self.skeleton
-        self.limbs = [self.inputs.index(name) for name in LIMB_JOINTS]
+        self.limb_joint_indices = [self.inputs.index(name) for name in LIMB_JOINTS]
         self.root = self.skeleton.index("pelvis")
 
         num_nodes = len(self.skeleton)
@@ -155,7 +155,7 @@ class Lifter(nn.Module):
         if self.encoding == "frame":
             return points.to(dtype)
 
-        points = _centre_and_scale(points, seen, self.limbs)
+        points = _centre_and_scale(points, seen, self.limb_joint_indices)
         if self.encoding == "person":
             return points.to(dtype)
 

@@ -14,7 +14,7 @@ from meshgraph.ops.pattern.softmax import edge_softmax
 from meshgraph.ops.runtime import probes
 from meshgraph.ops.runtime.memory import accumulator_dtype
 from meshgraph.ops.semantic import semantic_conv
-from meshgraph.ops.semantic.edge_lookup import EdgeLookup, edge_positions, is_whole_copies
+from meshgraph.ops.semantic.edge_lookup import EdgeLookup, edge_positions, is_batch_of_known_graph
 
 
 class SemanticGraphConv(MessagePassing):
@@ -80,7 +80,8 @@ class SemanticGraphConv(MessagePassing):
         check_edge_range(edges, self.num_nodes, self.num_nodes)
         if out_channels < 1 or self.num_nodes < 1:
             raise ValueError(
-                f"out_channels and num_nodes must be positive, got {out_channels} and {num_nodes}"
+                "out_channels and num_nodes must be positive, got "
+                f"{out_channels} and {self.num_nodes}"
             )
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -170,30 +171,31 @@ class SemanticGraphConv(MessagePassing):
         # The layer's own graph serves, unless the edges given differ or their order matters.
         edges = self.edge_index
         logits = self.logits
-        nodes = self.num_nodes
+        num_nodes = self.num_nodes
         if edge_index is not None:
             given = read_edges(edge_index, x.device, self.flow).index
             total_nodes = x.shape[-2]
-            if needs_alpha or not is_whole_copies(EdgeLookup(given, edges, nodes, total_nodes)):
+            lookup = EdgeLookup(given, edges, num_nodes, total_nodes)
+            if needs_alpha or not is_batch_of_known_graph(lookup):
                 edges, logits = self._graph_for(given, total_nodes)
-                nodes = total_nodes
+                num_nodes = total_nodes
         elif self.explain:
             raise ValueError(
                 "an explainer masks the edges that it was given, so pass them to the layer"
             )
 
-        # On a skeleton, even the time of a needless reshape shows.
-        needs_reshape = x.dim() != 3 or x.shape[1] != nodes
-        graphs = x.reshape(-1, nodes, self.in_channels) if needs_reshape else x
+        # On a small graph even a reshape that changes nothing takes measurable time.
+        needs_reshape = x.dim() != 3 or x.shape[1] != num_nodes
+        x_batched = x.reshape(-1, num_nodes, self.in_channels) if needs_reshape else x
 
         if needs_alpha:
             precise_logits = logits.to(accumulator_dtype(x.dtype))
-            alpha = edge_softmax(precise_logits, edges[1], nodes).to(x.dtype)
+            alpha = edge_softmax(precise_logits, edges[1], num_nodes).to(x.dtype)
             edges_in_flow = edges if self.flow == "source_to_target" else edges.flip(0)
         if unfused:
-            out = self._pass_messages(graphs, edges_in_flow, alpha)
+            out = self._pass_messages(x_batched, edges_in_flow, alpha)
         else:
-            out = semantic_conv(graphs, self.weight, logits, self.bias, edges)
+            out = semantic_conv(x_batched, self.weight, logits, self.bias, edges)
 
         if needs_reshape:
             out = out.view(*x.shape[:-1], self.out_channels)
@@ -203,10 +205,10 @@ class SemanticGraphConv(MessagePassing):
 
     def _pass_messages(self, x: Tensor, edge_index: Tensor, alpha: Tensor) -> Tensor:
         """The convolution of ``x`` ``[B, N, in_channels]`` by PyG, which shows each message."""
-        nodes = x.shape[1]
+        num_nodes = x.shape[1]
         h = x @ self.weight.flatten(1)
         # propagate_type: (h: Tensor, alpha: Tensor)
-        out = self.propagate(edge_index, h=h, alpha=alpha.to(h.dtype), size=(nodes, nodes))
+        out = self.propagate(edge_index, h=h, alpha=alpha.to(h.dtype), size=(num_nodes, num_nodes))
         return out if self.bias is None else out + self.bias.to(out.dtype)
 
     def message(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from meshgraph.nn.fusion.bypass import may_bypass
-from meshgraph.ops.normalization import BACKENDS, NormPReLU, norm_prelu
+from meshgraph.ops.normalization import BACKENDS, NormPReLUInputs, norm_prelu
 from meshgraph.ops.runtime.backends import choose_backend
 from meshgraph.ops.runtime.custom_op import PLAIN_TENSOR_TYPES
 from meshgraph.ops.runtime.modes import is_eager
@@ -76,5 +76,5 @@ def normalize_and_activate(x: Tensor, norm: Any, activation: nn.Module) -> Tenso
         mean, variance = torch.batch_norm_update_stats(
             x.detach().flatten(0, -2), mean, variance, norm.momentum
         )
-    inputs = NormPReLU(x, mean, variance, weight, bias, slope, norm.eps, norm.training)
+    inputs = NormPReLUInputs(x, mean, variance, weight, bias, slope, norm.eps, norm.training)
     return norm_prelu(inputs, backend="cpu")

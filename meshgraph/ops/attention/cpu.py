@@ -54,7 +54,7 @@ def _kernel(
         Nodes=Array(dtype, 4, (group, channels)),
         Vectors=Array(accumulator, 4, (group, channels)),
         Edges=Array(accumulator, 3, (1, group)),
-        Mask=Array(torch.bool, 3, (1, group), real=accumulator),
+        Mask=Array(torch.bool, 3, (1, group), mask_dtype=accumulator),
         Kind=types.IntegerLiteral(kind),
     )
 

@@ -17,7 +17,7 @@ from meshgraph.ops.attention.triton_lanes import Rows, Tile, run_pass
 from meshgraph.ops.attention.triton_records import GradientViews, InputViews, ResultViews
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.pattern.adjacency import Adjacency
-from meshgraph.ops.runtime.gpu.access import view
+from meshgraph.ops.runtime.gpu.access import with_strides
 from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
 _ALIGNED_CHANNELS = 16  # Triton loads whole vectors where strides are multiples of this
@@ -89,13 +89,13 @@ def _walk(adjacency: Adjacency, features: Tensor, kind: int) -> _Walk:
 
 def _input_views(inputs: Inputs | BackwardInputs) -> InputViews:
     return InputViews(
-        query=view(inputs.query, 4),
-        key=view(inputs.key, 4),
-        value=view(inputs.value, 4),
-        bias=view(inputs.bias, 3),
-        keep=view(inputs.keep, 3),
-        vectors=view(inputs.vectors, 4),
-        edge_features=view(inputs.edge_features, 4),
+        query=with_strides(inputs.query, rank=4),
+        key=with_strides(inputs.key, rank=4),
+        value=with_strides(inputs.value, rank=4),
+        bias=with_strides(inputs.bias, rank=3),
+        keep=with_strides(inputs.keep, rank=3),
+        vectors=with_strides(inputs.vectors, rank=4),
+        edge_features=with_strides(inputs.edge_features, rank=4),
         factor=inputs.factor,
         keep_scale=inputs.keep_scale,
     )
@@ -104,9 +104,9 @@ def _input_views(inputs: Inputs | BackwardInputs) -> InputViews:
 def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None:
     """Fills the output and, unless they are empty, the weights and the statistics."""
     result_views = ResultViews(
-        out=view(results.out, 4),
-        weights=view(results.weights, 3) if results.weights.numel() else None,
-        statistics=view(results.statistics, 4) if inputs.for_backward else None,
+        out=with_strides(results.out, rank=4),
+        weights=with_strides(results.weights, rank=3) if results.weights.numel() else None,
+        statistics=with_strides(results.statistics, rank=4) if inputs.for_backward else None,
     )
     targets = _walk(pattern.by_target, inputs.query, inputs.kind)
     targets.run(attend, _input_views(inputs), result_views)
@@ -131,16 +131,18 @@ def backward(inputs: BackwardInputs, pattern: AttentionPattern, grads: Gradients
 
     input_views = _input_views(inputs)
     gradient_views = GradientViews(
-        out=view(inputs.grad_out, 4),
-        weights=view(inputs.grad_weights, 3),
-        statistics=view(statistics, 4),
-        means=view(means, 3),
-        query=None if inputs.query_is_value else view(grads.query, 4),
-        key=view(grads.key, 4) if inputs.kind == DOT else None,
-        value=view(grads.value, 4),
-        bias=None if inputs.bias is None else view(grads.bias, 3),
-        vectors=view(vector_parts, 4),
-        edge_features=None if inputs.edge_features is None else view(grads.edge_features, 4),
+        out=with_strides(inputs.grad_out, rank=4),
+        weights=with_strides(inputs.grad_weights, rank=3),
+        statistics=with_strides(statistics, rank=4),
+        means=with_strides(means, rank=3),
+        query=None if inputs.query_is_value else with_strides(grads.query, rank=4),
+        key=with_strides(grads.key, rank=4) if inputs.kind == DOT else None,
+        value=with_strides(grads.value, rank=4),
+        bias=None if inputs.bias is None else with_strides(grads.bias, rank=3),
+        vectors=with_strides(vector_parts, rank=4),
+        edge_features=None
+        if inputs.edge_features is None
+        else with_strides(grads.edge_features, rank=4),
     )
     targets.run(differentiate_targets, input_views, gradient_views)
     sources.run(differentiate_sources, input_views, gradient_views)

@@ -20,7 +20,7 @@ from meshgraph.ops.block_attention.triton_kernels import (
 from meshgraph.ops.block_attention.triton_windows import Windows
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.pattern.blocks import BLOCK, Blocks
-from meshgraph.ops.runtime.gpu.access import view
+from meshgraph.ops.runtime.gpu.access import with_strides
 from meshgraph.ops.runtime.gpu.launch import launch
 
 _CHANNELS_PER_WARP = 32
@@ -28,11 +28,11 @@ _CHANNELS_PER_WARP = 32
 
 def _input_views(inputs: BlockInputs | BlockBackwardInputs) -> InputViews:
     return InputViews(
-        query=view(inputs.query, 4),
-        key=view(inputs.key, 4),
-        value=view(inputs.value, 4),
-        bias=view(inputs.bias, 3),
-        keep=view(inputs.keep, 3),
+        query=with_strides(inputs.query, rank=4),
+        key=with_strides(inputs.key, rank=4),
+        value=with_strides(inputs.value, rank=4),
+        bias=with_strides(inputs.bias, rank=3),
+        keep=with_strides(inputs.keep, rank=3),
         scale=inputs.scale,
         keep_scale=inputs.keep_scale,
     )
@@ -40,7 +40,9 @@ def _input_views(inputs: BlockInputs | BlockBackwardInputs) -> InputViews:
 
 def _result_views(out: Tensor, statistics: Tensor) -> ResultViews:
     top, normalizer = statistics.unbind()
-    return ResultViews(view(out, 4), view(top, 3), view(normalizer, 3))
+    return ResultViews(
+        with_strides(out, rank=4), with_strides(top, rank=3), with_strides(normalizer, rank=3)
+    )
 
 
 def _run(
@@ -79,14 +81,15 @@ def forward(inputs: BlockInputs, pattern: AttentionPattern, results: BlockResult
 
 def backward(inputs: BlockBackwardInputs, pattern: AttentionPattern, grads: BlockGradients) -> None:
     """Fills ``grads``."""
+    # For each target, the weighted mean of its weights' gradients: FlashAttention's delta.
     means = inputs.statistics.new_empty(inputs.query.shape[:-1])
     gradient_views = GradientViews(
-        out=view(inputs.grad_out, 4),
-        means=view(means, 3),
-        query=view(grads.query, 4),
-        key=view(grads.key, 4),
-        value=view(grads.value, 4),
-        bias=None if inputs.bias is None else view(grads.bias, 3),
+        out=with_strides(inputs.grad_out, rank=4),
+        means=with_strides(means, rank=3),
+        query=with_strides(grads.query, rank=4),
+        key=with_strides(grads.key, rank=4),
+        value=with_strides(grads.value, rank=4),
+        bias=None if inputs.bias is None else with_strides(grads.bias, rank=3),
     )
     views = (_input_views(inputs), _result_views(inputs.out, inputs.statistics), gradient_views)
     _run(differentiate_targets, pattern.target_blocks, inputs, *views)

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from meshgraph.ops.deformable.triton_maps import OUTSIDE, differentiate_maps, pixel_before
-from meshgraph.ops.runtime.gpu.access import load, store, view
+from meshgraph.ops.runtime.gpu.access import load, store, with_strides
 from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
 _PER_THREAD = 8  # how many of a tile's values each thread holds
@@ -157,7 +157,7 @@ def _run(
     width = 1 << (channels - 1).bit_length()
     lanes = lanes_for(width, _PER_THREAD)
     programs = -(-items // lanes)
-    images = tuple(view(image.flatten(1, 2), 4) for image in maps)
+    images = tuple(with_strides(image.flatten(1, 2), rank=4) for image in maps)
     shapes = tuple(tuple(image.shape[1:3]) for image in maps)
     launch(
         kernel,
@@ -180,7 +180,7 @@ def _run(
 
 def forward(maps: Sequence[Tensor], locations: Tensor, weights: Tensor, out: Tensor) -> None:
     """Fills ``out``."""
-    _run(_forward, maps, locations.contiguous(), weights.contiguous(), view(out, 4))
+    _run(_forward, maps, locations.contiguous(), weights.contiguous(), with_strides(out, rank=4))
 
 
 def backward(
@@ -196,6 +196,6 @@ def backward(
     locations = locations.contiguous()
     weights = weights.contiguous()
     grad_out = grad_out.contiguous()
-    others = (view(grad_out, 4), grad_locations, grad_weights)
+    others = (with_strides(grad_out, rank=4), grad_locations, grad_weights)
     _run(_differentiate_points, maps, locations, weights, *others)
     differentiate_maps(locations, weights, grad_out, grad_maps)

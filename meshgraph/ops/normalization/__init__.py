@@ -1,6 +1,6 @@
 """Batch normalisation with its rectifier."""
 
 from meshgraph.ops.normalization.front import BACKENDS, norm_prelu
-from meshgraph.ops.normalization.gradient import NormPReLU
+from meshgraph.ops.normalization.gradient import NormPReLUInputs
 
-__all__ = ["BACKENDS", "NormPReLU", "norm_prelu"]
+__all__ = ["BACKENDS", "NormPReLUInputs", "norm_prelu"]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshgraph.ops.normalization.gradient import NormPReLU
+from meshgraph.ops.normalization.gradient import NormPReLUInputs
 from meshgraph.ops.runtime.cpu.array import Array, block_shape, full, starting_at
 from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
 from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, sqrt, where_above
@@ -130,13 +130,13 @@ def _count_parts(rows: int) -> int:
     return min(_MAX_PARTS, -(-rows // _MIN_ROWS_PER_PART))
 
 
-def _parameters(inputs: NormPReLU) -> tuple[Any, ...]:
+def _parameters(inputs: NormPReLUInputs) -> tuple[Any, ...]:
     """The arguments of both kernels from ``mean`` to ``eps``."""
     tensors = (inputs.mean, inputs.variance, inputs.weight, inputs.bias, inputs.slope)
     return (*map(dense_rows, tensors), inputs.eps)
 
 
-def forward(inputs: NormPReLU, out: Tensor) -> None:
+def forward(inputs: NormPReLUInputs, out: Tensor) -> None:
     """Fills ``out``, which is contiguous."""
     x = dense_rows(inputs.x.flatten(0, -2))
     rows = x.shape[0]
@@ -146,7 +146,7 @@ def forward(inputs: NormPReLU, out: Tensor) -> None:
     kernel(parts, threads, x, *_parameters(inputs), out.flatten(0, -2), rows, parts)
 
 
-def backward(inputs: NormPReLU, grad_out: Tensor, grad_x: Tensor) -> Tensor:
+def backward(inputs: NormPReLUInputs, grad_out: Tensor, grad_x: Tensor) -> Tensor:
     """Fills ``grad_x``, and returns the gradients ``[3, C]`` of the bias, weight and slope."""
     x = dense_rows(inputs.x.flatten(0, -2))
     rows, channels = x.shape

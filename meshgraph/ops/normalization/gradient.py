@@ -12,7 +12,7 @@ from meshgraph.ops.runtime.gradients import differentiable_gradients
 from meshgraph.ops.runtime.memory import allocate
 
 
-class NormPReLU(NamedTuple):
+class NormPReLUInputs(NamedTuple):
     """The inputs of ``norm_prelu``.
 
     Attributes:
@@ -40,17 +40,17 @@ class _Gradients(NamedTuple):
     slope: Tensor
 
 
-def _forward(inputs: NormPReLU) -> Tensor:
+def _forward(inputs: NormPReLUInputs) -> Tensor:
     out = allocate(inputs.x, inputs.x.shape)
     load_kernels("cpu", "normalization").forward(inputs, out)
     return out
 
 
-def _fake(inputs: NormPReLU) -> Tensor:
+def _fake(inputs: NormPReLUInputs) -> Tensor:
     return inputs.x.new_empty(inputs.x.shape)
 
 
-def _setup(ctx: Any, inputs: NormPReLU, out: Tensor) -> None:
+def _setup(ctx: Any, inputs: NormPReLUInputs, out: Tensor) -> None:
     *tensors, ctx.eps, ctx.own_statistics = inputs
     ctx.save_for_backward(*tensors)
 
@@ -60,9 +60,9 @@ def _twin(*inputs: Any) -> list[Tensor]:
 
 
 def _backward(ctx: Any, grad_out: Tensor) -> tuple[Any, ...]:
-    inputs = NormPReLU._make((*ctx.saved_tensors, ctx.eps, ctx.own_statistics))
+    inputs = NormPReLUInputs._make((*ctx.saved_tensors, ctx.eps, ctx.own_statistics))
     if torch.is_grad_enabled():
-        return NormPReLU._make(differentiable_gradients(_twin, inputs, [grad_out]))
+        return NormPReLUInputs._make(differentiable_gradients(_twin, inputs, [grad_out]))
 
     grad_x = allocate(grad_out, grad_out.shape)
     kernels = load_kernels("cpu", "normalization")

@@ -14,7 +14,7 @@ def norm_prelu(
     eps: float,
     own_statistics: bool,
 ) -> Tensor:
-    """Takes the fields of ``NormPReLU``. Statistics of ``x`` itself are computed again."""
+    """Takes the fields of ``NormPReLUInputs``. Statistics of ``x`` itself are computed again."""
     normalized = functional.batch_norm(
         x.flatten(0, -2),
         running_mean=None if own_statistics else mean,

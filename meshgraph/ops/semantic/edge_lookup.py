@@ -53,9 +53,9 @@ def _fake_positions(lookup: EdgeLookup) -> Tensor:
 edge_positions = CustomOp("edge_positions", _find_positions, _fake_positions)
 """``EdgeLookup -> [E]``: each edge's column in ``known_edges``. An unknown edge is an error."""
 
-# The answers of is_whole_copies, by the pattern of the edges and then that of the known graph.
-_answers: WeakKeyDictionary[AttentionPattern, WeakKeyDictionary[AttentionPattern, bool]]
-_answers = WeakKeyDictionary()
+# Answers by the pattern of the edges, and then by that of the known graph.
+_is_batch_cache: WeakKeyDictionary[AttentionPattern, WeakKeyDictionary[AttentionPattern, bool]]
+_is_batch_cache = WeakKeyDictionary()
 
 
 def _has_each_edge_once(lookup: EdgeLookup) -> bool:
@@ -70,7 +70,7 @@ def _has_each_edge_once(lookup: EdgeLookup) -> bool:
     return len(positions) == len(distinct) == expected
 
 
-def is_whole_copies(lookup: EdgeLookup) -> bool:
+def is_batch_of_known_graph(lookup: EdgeLookup) -> bool:
     """Whether each copy has every known edge exactly once, self-loops aside.
 
     A compiler cannot branch on that, so under one the answer is no.
@@ -81,9 +81,9 @@ def is_whole_copies(lookup: EdgeLookup) -> bool:
 
     given = find_pattern(edge_index, total_nodes, total_nodes)
     known = find_pattern(known_edges, num_nodes, num_nodes)
-    answers = _answers.get(given)
+    answers = _is_batch_cache.get(given)
     if answers is None:
-        answers = _answers[given] = WeakKeyDictionary()
+        answers = _is_batch_cache[given] = WeakKeyDictionary()
     if known not in answers:
         answers[known] = _has_each_edge_once(lookup._replace(edge_index=own_edges(given)))
     return answers[known]

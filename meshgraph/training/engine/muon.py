@@ -12,7 +12,7 @@ from meshgraph.ops.linear import linear
 _NEWTON_SCHULZ_STEPS = 5
 _NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
 _MOMENTUM = 0.95
-_GRADIENT_SHARE = 0.05  # 1 - _MOMENTUM, without its rounding error
+_ONE_MINUS_MOMENTUM = 0.05  # spelled out, to avoid a rounding error
 _ADAMW_STEP_RMS = 0.2  # steps are scaled to AdamW's usual size, so that one rate suits both
 
 
@@ -49,11 +49,13 @@ class MuonAdamW(torch.optim.AdamW):
     def step(self, closure: Any = None) -> Any:
         loss = None if closure is None else closure()
 
-        matrices = self.param_groups[1]
-        for weight in matrices["params"]:
+        _, muon_group = self.param_groups
+        for weight in muon_group["params"]:
             if weight.grad is not None:
                 with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
-                    self._muon_step(weight, weight.grad, matrices["lr"], matrices["weight_decay"])
+                    self._muon_step(
+                        weight, weight.grad, muon_group["lr"], muon_group["weight_decay"]
+                    )
                 weight.grad = None  # so that AdamW skips it
 
         super().step()
@@ -61,13 +63,15 @@ class MuonAdamW(torch.optim.AdamW):
 
     def _muon_step(self, weight: Tensor, grad: Tensor, lr: float, weight_decay: float) -> None:
         state = self.state[weight]
-        momentum = state.setdefault("momentum", torch.zeros_like(weight))
-        state.setdefault("step", torch.zeros(()))  # AdamW expects one when it loads a state
+        if not state:
+            state["momentum"] = torch.zeros_like(weight)
+            state["step"] = torch.zeros(())  # AdamW expects one when it loads a state
 
-        momentum.lerp_(grad, _GRADIENT_SHARE)
+        momentum = state["momentum"]
+        momentum.lerp_(grad, _ONE_MINUS_MOMENTUM)
         nesterov = grad.lerp(momentum, _MOMENTUM)
         direction = _orthogonalize(nesterov.flatten(1))
-        step_size = _ADAMW_STEP_RMS * math.sqrt(max(direction.shape))
+        lr_scale = _ADAMW_STEP_RMS * math.sqrt(max(direction.shape))
 
         weight.mul_(1 - lr * weight_decay)
-        weight.sub_(direction.reshape_as(weight), alpha=lr * step_size)
+        weight.sub_(direction.reshape_as(weight), alpha=lr * lr_scale)

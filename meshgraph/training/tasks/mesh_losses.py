@@ -1,4 +1,4 @@
-"""The losses of DeFormer's section 4.4. Each is L1, over the samples that have its label."""
+"""The losses of DeFormer's section 4.4, each over the samples that have its label."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -18,6 +18,7 @@ from meshgraph.training.metrics import pa_mpjpe
 from meshgraph.training.tasks.mesh_targets import (
     ImageLabels,
     image_labels,
+    is_labelled,
     true_heatmaps,
     true_joints,
 )
@@ -25,22 +26,30 @@ from meshgraph.training.tasks.mesh_targets import (
 _ANCHOR_DEPTH_WEIGHT = 0.25
 _ANCHOR_EDGE_WEIGHT = 2
 
+# A term's weight has the term's name in a config, except for these.
+_CONFIG_KEYS = {
+    "regressed_joints": "regressed",
+    "keypoints_2d": "flat",
+    "pa_mpjpe": "aligned",
+    "peak_cross_entropy": "peaks",
+}
+
 
 @dataclass
 class MeshLosses:
-    """DeFormer's loss terms, by the names that their weights have in a config.
+    """DeFormer's loss terms, which are L1 unless they say otherwise.
 
-    Those in image space are means over the layers. The first five are the paper's. The last five
-    are 0 unless the model has ``start="lifted"``.
+    Those in image space are means over the layers. The terms up to ``laplacian`` are the paper's.
+    Those from ``anchor`` on are 0 unless the model has ``start="lifted"``.
     """
 
     vertices: Tensor | float = 0.0
     """Of each layer's coarse mesh in image space, plus the final mesh in metres."""
     joints: Tensor | float = 0.0
     """Likewise, of the joints that are queries."""
-    regressed: Tensor | float = 0.0
+    regressed_joints: Tensor | float = 0.0
     """Likewise, of the joints that are regressed from the mesh."""
-    flat: Tensor | float = 0.0
+    keypoints_2d: Tensor | float = 0.0
     """Of the joints and the mesh's keypoints in 2D."""
     laplacian: Tensor | float = 0.0
     """Of the coarse mesh's cotangent Laplacian."""
@@ -48,23 +57,24 @@ class MeshLosses:
     """Of the coarse mesh's edge lengths."""
     anchor: Tensor | float = 0.0
     """Holds the depth and local shape of a sample without 3D labels to the lifted body."""
-    aligned: Tensor | float = 0.0
+    pa_mpjpe: Tensor | float = 0.0
     """The PA-MPJPE of the regressed joints."""
     heatmaps: Tensor | float = 0.0
     """The binary cross-entropy of each cell."""
-    peaks: Tensor | float = 0.0
+    peak_cross_entropy: Tensor | float = 0.0
     """The cross-entropy over a heatmap's cells."""
     depths: Tensor | float = 0.0
     """Of the depth maps, around each keypoint."""
 
     @classmethod
     def names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+        """The keys of the terms' weights in a config."""
+        return [_CONFIG_KEYS.get(field.name, field.name) for field in fields(cls)]
 
     def weighted_sum(self, weights: Mapping[str, float]) -> Tensor:
         """A term without a weight is multiplied by 0, so its parameters still get gradients."""
-        terms = (weights.get(name, 0.0) * getattr(self, name) for name in self.names())
-        return cast(Tensor, sum(terms))
+        terms = zip(self.names(), vars(self).values(), strict=True)
+        return cast(Tensor, sum(weights.get(key, 0.0) * term for key, term in terms))
 
 
 class _Layer(NamedTuple):
@@ -97,21 +107,21 @@ def laplacian(vertices: Tensor, template: Template) -> Tensor:
 
 
 def _add_layer_terms(
-    losses: MeshLosses, layer: _Layer, true: ImageLabels, template: Template
+    losses: MeshLosses, layer: _Layer, labels: ImageLabels, template: Template
 ) -> None:
-    losses.vertices += layer.l1(layer.vertices - true.vertices, true.has_vertices)
-    losses.joints += layer.l1(layer.joints - true.joints, true.has_joints)
+    losses.vertices += layer.l1(layer.vertices - labels.vertices, labels.has_vertices)
+    losses.joints += layer.l1(layer.joints - labels.joints, labels.has_joints)
     regressed = template.coarse_regressor @ layer.vertices
-    losses.regressed += layer.l1(regressed - true.joints, true.has_joints)
+    losses.regressed_joints += layer.l1(regressed - labels.joints, labels.has_joints)
 
-    losses.flat += layer.l1(layer.joints[..., :2] - true.joints_2d[..., :2], true.joints_2d[..., 2])
+    losses.keypoints_2d += layer.l1(layer.joints[..., :2] - labels.joints_2d, labels.has_joints_2d)
     keypoints = template.coarse_keypoints @ layer.vertices
-    losses.flat += layer.l1(keypoints[..., :2] - true.keypoints, true.has_keypoints)
+    losses.keypoints_2d += layer.l1(keypoints[..., :2] - labels.keypoints, labels.has_keypoints)
 
-    laplacian_errors = laplacian(layer.vertices - true.vertices, template)
-    losses.laplacian += layer.l1(laplacian_errors, true.has_vertices)
-    length_errors = layer.edge_lengths - true.edge_lengths
-    losses.edges += layer.l1(length_errors.unsqueeze(-1), true.has_vertices)
+    laplacian_errors = laplacian(layer.vertices - labels.vertices, template)
+    losses.laplacian += layer.l1(laplacian_errors, labels.has_vertices)
+    length_errors = layer.edge_lengths - labels.edge_lengths
+    losses.edges += layer.l1(length_errors.unsqueeze(-1), labels.has_vertices)
 
 
 def _add_anchor_term(
@@ -128,11 +138,11 @@ def _add_anchor_term(
 def _add_aligned_term(
     losses: MeshLosses, layer: _Layer, joints_3d: Tensor, template: Template
 ) -> None:
-    fully_labelled = (joints_3d[..., 3] > 0).all(1)
+    fully_labelled = is_labelled(joints_3d).all(1)
     if fully_labelled.any():
         regressed = template.coarse_regressor @ layer.vertices[fully_labelled]
         errors = pa_mpjpe(regressed, joints_3d[fully_labelled, :, :3])
-        losses.aligned += layer.share * errors.mean()
+        losses.pa_mpjpe += layer.share * errors.mean()
 
 
 def _add_final_terms(
@@ -143,10 +153,10 @@ def _add_final_terms(
     root = joints[:, model.hips].mean(1, keepdim=True)
     joints = (joints - root) * result.scale[:, None, None]
 
-    has_joints = joints_3d[..., 3] > 0
+    has_joints = is_labelled(joints_3d)
     losses.vertices += masked_l1(result.vertices - batch.vertices, batch.has_mesh[:, None])
     losses.joints += masked_l1(joints - joints_3d[..., :3], has_joints)
-    losses.regressed += masked_l1(result.joints - joints_3d[..., :3], has_joints)
+    losses.regressed_joints += masked_l1(result.joints - joints_3d[..., :3], has_joints)
 
 
 def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
@@ -159,12 +169,12 @@ def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
     cross_entropy = -(distributions * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
     is_in_crop = targets.amax((2, 3)) > 0.5
     losses.heatmaps = functional.binary_cross_entropy_with_logits(logits, targets)
-    losses.peaks = masked_l1(cross_entropy, is_in_crop)
+    losses.peak_cross_entropy = masked_l1(cross_entropy, is_in_crop)  # its mean, as it is >= 0
 
     joints = batch.joints[:, : len(COCO17)]
-    scale = batch.camera[:, :1]
+    scale, _translation = batch.camera.split([1, 2], dim=1)
     true_depths = (joints[..., 2] * scale)[..., None, None]
-    has_depth = (joints[..., 3] > 0) & (scale > 0)
+    has_depth = is_labelled(joints) & (scale > 0)
     weights = targets * has_depth[..., None, None]
     depth_errors = (DEPTH_UNIT * depths - true_depths).abs()
     losses.depths = (depth_errors * weights).sum() / weights.sum().clamp(min=1)
@@ -173,9 +183,11 @@ def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
 def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> MeshLosses:
     """The unweighted terms for the ``result`` that ``model`` gave on ``batch``."""
     template = model.template
-    true = true_joints(model, batch)
-    labels = image_labels(template, batch, true)
-    lacks_3d_labels = ~(true.joints_3d[..., 3] > 0).any(1, keepdim=True)
+    joint_labels = true_joints(model, batch)
+    joints_3d = joint_labels.joints_3d
+    labels = image_labels(template, batch, joint_labels)
+    starts_lifted = result.heatmaps is not None
+    lacks_3d_labels = ~is_labelled(joints_3d).any(1, keepdim=True)
     start_nodes, *layer_nodes = result.nodes
     _, start_vertices = template.split(start_nodes)
 
@@ -185,11 +197,11 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> MeshLosses:
         edge_lengths = template.edge_lengths(vertices)
         layer = _Layer(joints, vertices, edge_lengths, share=1 / len(layer_nodes))
         _add_layer_terms(losses, layer, labels, template)
-        if result.heatmaps is not None:  # the model starts from a lifted body
+        if starts_lifted:
             _add_anchor_term(losses, layer, start_vertices, lacks_3d_labels, template)
-            _add_aligned_term(losses, layer, true.joints_3d, template)
+            _add_aligned_term(losses, layer, joints_3d, template)
 
-    _add_final_terms(losses, model, result, batch, true.joints_3d)
+    _add_final_terms(losses, model, result, batch, joints_3d)
     if result.heatmaps is not None:
         _add_map_terms(losses, result.heatmaps, batch)
     return losses

@@ -40,11 +40,18 @@ class ImageLabels(NamedTuple):
     has_vertices: Tensor
     """``[B, 1]``."""
     joints_2d: Tensor
-    """``[B, J, 3]``, as in :class:`TrueJoints`."""
+    """``[B, J, 2]``."""
+    has_joints_2d: Tensor
+    """``[B, J]``."""
     keypoints: Tensor
     """``[B, 17, 2]``."""
     has_keypoints: Tensor
     """``[B, 17]``."""
+
+
+def is_labelled(joints_3d: Tensor) -> Tensor:
+    """``[B, J]``, from the flag that follows x, y and z."""
+    return joints_3d[..., 3] > 0
 
 
 def true_joints(model: DeFormer, batch: Bodies) -> TrueJoints:
@@ -68,11 +75,12 @@ def image_labels(template: Template, batch: Bodies, true: TrueJoints) -> ImageLa
     on_the_body = template.keypoints.any(1)
     return ImageLabels(
         joints=to_image(true.joints_3d[..., :3], batch.camera),
-        has_joints=(true.joints_3d[..., 3] > 0) & has_camera,
+        has_joints=is_labelled(true.joints_3d) & has_camera,
         vertices=vertices,
         edge_lengths=template.edge_lengths(vertices),
         has_vertices=batch.has_mesh[:, None] & has_camera,
-        joints_2d=true.joints_2d,
+        joints_2d=true.joints_2d[..., :2],
+        has_joints_2d=true.joints_2d[..., 2],
         keypoints=keypoints[..., :2],
         has_keypoints=keypoints[..., 2] * on_the_body,
     )

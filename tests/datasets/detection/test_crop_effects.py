@@ -20,7 +20,7 @@ def test_blur_smooths_without_moving_anything():
 def test_a_cover_lies_on_its_centre():
     images = torch.arange(16.0).view(-1, 1, 1, 1).expand(-1, 3, 80, 60)
     centres = torch.tensor([0.25, 0.75]).expand(16, 2)
-    covered = crop_effects.cover(images, centres, chance=1.0, largest=0.1, draws=Draws(CPU, 0))
+    covered = crop_effects.occlude(images, centres, chance=1.0, max_radius=0.1, draws=Draws(CPU, 0))
     changed = covered != images
     assert changed[:, 0, 60, 15].sum() > 10
     assert not changed[..., :48, :].any()

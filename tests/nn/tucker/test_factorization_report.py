@@ -12,7 +12,9 @@ def test_the_report_has_ranks_errors_parameters_and_times():
     planted, grouped = report.layers
 
     assert planted.ranks == (4, 4)
-    assert planted.parameters == (32 * 32 * 9 + 32, 32 * 4 + 4 * 4 * 9 + 4 * 32 + 32)
+    dense = 32 * 32 * 9 + 32  # the kernel and the bias
+    factorized = 32 * 4 + 4 * 4 * 9 + 4 * 32 + 32  # a factor, the core, a factor and the bias
+    assert planted.parameters == (dense, factorized)
     assert planted.error == pytest.approx(0.1, abs=0.01)
     assert grouped.ranks is None
     assert grouped.error == 0

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from meshgraph.ops.normalization import NormPReLU, norm_prelu
+from meshgraph.ops.normalization import NormPReLUInputs, norm_prelu
 from tests.reference import assert_all_close, with_gradients
 
 
@@ -14,7 +14,7 @@ def test_kernel_equals_plain_twin(own_statistics):
     bias = torch.randn(37, requires_grad=True)
     slope = torch.tensor([0.3], requires_grad=True)
     variance, mean = torch.var_mean(x.detach(), dim=(0, 1), correction=0)
-    inputs = NormPReLU(x, mean, variance, weight, bias, slope, 1e-5, own_statistics)
+    inputs = NormPReLUInputs(x, mean, variance, weight, bias, slope, 1e-5, own_statistics)
 
     leaves = [x, weight, bias, slope]
     found = with_gradients(norm_prelu(inputs, backend="cpu"), leaves)

@@ -16,7 +16,7 @@ from meshgraph.ops.pattern import find_pattern
 from tests.reference import assert_all_close, dense_attention, random_edges
 
 
-def assert_follows(edges, graph=None):
+def assert_matches_dense(edges, graph=None):
     """Attention over ``graph``, by default ``edges`` itself, is attention over ``edges``."""
     x = torch.randn(9, 2, 8)
     found = sparse_attention(x, x, x, edges if graph is None else graph)
@@ -29,7 +29,7 @@ def test_the_same_edges_are_sorted_once(monkeypatch):
     monkeypatch.setattr(counting_sort, "sort_edges", sort)
     edges = random_edges(9, 9, 30)
     for graph in (edges, edges, edges[:], EdgeIndex(edges)):
-        assert_follows(edges, graph)
+        assert_matches_dense(edges, graph)
     assert sort.call_count == 1
 
 
@@ -47,12 +47,12 @@ def test_the_same_edges_are_sorted_once(monkeypatch):
 def test_edits_in_place_are_seen(alias, dtype, inference):
     with torch.inference_mode(inference):
         edges = random_edges(9, 9, 30).to(dtype)
-        assert_follows(edges)
+        assert_matches_dense(edges)
         alias(edges)[0, 7] = (int(edges[0, 7]) + 1) % 9
-        assert_follows(edges)
+        assert_matches_dense(edges)
         alias(edges)[1, 3] = 99
         with pytest.raises(IndexError):
-            assert_follows(edges)
+            assert_matches_dense(edges)
 
 
 def test_backward_uses_the_edges_of_its_forward():
@@ -80,7 +80,7 @@ def test_a_pattern_keeps_its_own_edges_through_copies():
     edges.zero_()
     pattern.edge_index.zero_()
     for graph in (pattern, copy.deepcopy(pattern), pickle.loads(pickle.dumps(pattern))):
-        assert_follows(original, graph)
+        assert_matches_dense(original, graph)
 
 
 def test_a_cached_pattern_dies_with_its_tensor():

@@ -55,20 +55,20 @@ def too_deep(truth):
 
 def test_losses_vanish_at_the_truth(model, truth, batch):
     terms = vars(mesh_losses(model, truth, batch))
-    assert terms.pop("flat") < 0.02
+    assert terms.pop("keypoints_2d") < 0.02
     assert max(terms.values()) < 1e-4
 
 
 def test_a_shift_counts_in_the_positions_and_not_in_the_laplacian(model, too_deep, batch):
     terms = vars(mesh_losses(model, too_deep, batch))
-    for name in ("vertices", "joints", "regressed"):
+    for name in ("vertices", "joints", "regressed_joints"):
         assert terms[name].item() == pytest.approx(0.1, abs=1e-4)
     assert terms["laplacian"] < 1e-4
 
 
 def test_2d_labels_give_only_the_2d_loss(model, batch_2d):
     terms = vars(mesh_losses(model, model(batch_2d.images), batch_2d))
-    assert terms.pop("flat") > 0
+    assert terms.pop("keypoints_2d") > 0
     assert not any(terms.values())
 
 
@@ -81,7 +81,7 @@ def test_the_place_of_an_unlabelled_keypoint_does_not_count(model, too_deep, bat
 
     before = vars(mesh_losses(model, too_deep, batch_2d._replace(keypoints=unlabelled)))
     after = vars(mesh_losses(model, too_deep, batch_2d._replace(keypoints=moved)))
-    assert after["flat"] == before["flat"]
+    assert after["keypoints_2d"] == before["keypoints_2d"]
 
 
 def test_the_laplacian_is_the_cotangent_matrix(small_body):

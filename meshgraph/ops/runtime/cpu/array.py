@@ -2,7 +2,9 @@
 
 ``array[i, j]`` is the block that starts at that index; omitted indices are 0. Half precision and
 masks are widened to float32 on loading and rounded on storing. Nothing is bounds-checked, so the
-ops check every index and shape before they launch a kernel. A ``None`` argument is a false array.
+ops check every index and shape before they launch a kernel.
+
+A ``None`` argument becomes a null pointer, for which ``if array:`` is false.
 """
 
 import operator
@@ -49,7 +51,7 @@ class Array(types.Type):
             are scalars.
         clipped: Whether a block may overhang the last dimension, whose length is then
             ``array.size``. The overhang reads as zero and is not written.
-        real: What a mask is widened to.
+        mask_dtype: What a mask is widened to.
 
     Attributes:
         item: The numba type of ``array[...]``.
@@ -62,9 +64,9 @@ class Array(types.Type):
         rank: int,
         block: tuple[int, int] | None = None,
         clipped: bool = False,
-        real: torch.dtype = torch.float32,
+        mask_dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.stored = dtype
+        self.storage_dtype = dtype
         self.rank = rank
         self.block = block
         self.clipped = clipped
@@ -74,7 +76,7 @@ class Array(types.Type):
         if clipped:
             self.fields.append("size")
 
-        float_type = types.float64 if torch.float64 in (dtype, real) else types.float32
+        float_type = types.float64 if torch.float64 in (dtype, mask_dtype) else types.float32
         scalar_type = float_type if dtype.is_floating_point else types.int64
         self.item: Any = Vector(float_type, *block) if block else scalar_type
         super().__init__(f"Array({dtype}, {rank}, {self.item}, {clipped})")
@@ -117,7 +119,8 @@ def _type_is_given(_: Any) -> Any:
 
 @lower_builtin(bool, Array)
 def _is_given(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-    address = builder.extract_value(args[0], 0)
+    (array,) = args
+    address = builder.extract_value(array, signature.args[0].fields.index("address"))
     return builder.icmp_signed("!=", address, I64(0))
 
 
@@ -126,7 +129,9 @@ def full(_: Any, array: Any, value: Any) -> Any:
     """A vector shaped like an item of ``array``, filled with ``value``."""
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
-        return array.item.join(builder, array.item.spread(context, builder, args[1], value))
+        _array, filling = args
+        registers = array.item.spread(context, builder, filling, value)
+        return array.item.join(builder, registers)
 
     return array.item(array, value), generate
 
@@ -145,7 +150,7 @@ def block_shape(_: Any, array: Any) -> Any:
 def reblock(_: Any, array: Any, rows: Any, cols: Any) -> Any:
     """The same memory with items of another shape, given by constants."""
     result = Array(
-        array.stored, array.rank, (rows.literal_value, cols.literal_value), array.clipped
+        array.storage_dtype, array.rank, (rows.literal_value, cols.literal_value), array.clipped
     )
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
@@ -175,7 +180,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
             _emit_prefetch(builder, access.pointer)
             return
         for piece in access.pieces():
-            if piece.column * array.stored.itemsize % CACHE_LINE == 0:
+            if piece.column * array.storage_dtype.itemsize % CACHE_LINE == 0:
                 _emit_prefetch(builder, piece.pointer)
 
     return types.void(array, index), generate
@@ -199,7 +204,7 @@ def starting_at(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def clipped_to(_: Any, array: Any, size: Any) -> Any:
     """The same memory, with a last dimension of ``size`` that blocks may overhang."""
-    result = Array(array.stored, array.rank, array.block, clipped=True)
+    result = Array(array.storage_dtype, array.rank, array.block, clipped=True)
 
     def generate(context: Any, builder: Builder, signature: Any, args: Any) -> Any:
         address_and_strides = [builder.extract_value(args[0], i) for i in range(array.rank)]

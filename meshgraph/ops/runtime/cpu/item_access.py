@@ -99,7 +99,7 @@ class ItemAccess:
         builder = self.builder
         if not self.array.block:
             value = builder.load(self.pointer)
-            return value if self.array.stored.is_floating_point else builder.sext(value, I64)
+            return value if self.array.storage_dtype.is_floating_point else builder.sext(value, I64)
         result = cgutils.alloca_once(builder, self.context.get_value_type(self.array.item))
         self._whole_or_masked(lambda masked: builder.store(self._load_block(masked), result))
         return builder.load(result)
@@ -112,7 +112,7 @@ class ItemAccess:
             self._whole_or_masked(lambda masked: self._store_block(registers, masked))
             return
         value = self.context.cast(builder, value, kind, self.array.item)
-        if not self.array.stored.is_floating_point:
+        if not self.array.storage_dtype.is_floating_point:
             value = builder.trunc(value, self.array.element)
         builder.store(value, self.pointer)
 
@@ -166,15 +166,15 @@ class ItemAccess:
     def _widen(self, stored: Register) -> Register:
         """From the type in memory to the one that kernels compute in."""
         floats = ir.VectorType(self.array.item.element, stored.type.count)
-        if self.array.stored == torch.bfloat16:
+        if self.array.storage_dtype == torch.bfloat16:
             return _widen_bfloat16(self.builder, stored, floats)
-        if self.array.stored == torch.bool:
+        if self.array.storage_dtype == torch.bool:
             return self.builder.uitofp(stored, floats)
         return self.builder.fpext(stored, floats)
 
     def _narrow(self, value: Register) -> Register:
         """The inverse of :meth:`_widen`."""
         stored = ir.VectorType(self.array.element, value.type.count)
-        if self.array.stored == torch.bfloat16:
+        if self.array.storage_dtype == torch.bfloat16:
             return _round_to_bfloat16(self.builder, value, stored)
         return self.builder.fptrunc(value, stored)

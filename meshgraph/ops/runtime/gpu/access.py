@@ -20,7 +20,7 @@ LOWEST = tl.constexpr(-3e38)
 
 
 class Place(NamedTuple):
-    """Inside a kernel, indices into a :func:`view` that broadcast together."""
+    """Inside a kernel, indices into a ``View`` that broadcast together."""
 
     sample: tl.tensor
     row: tl.tensor
@@ -30,7 +30,7 @@ class Place(NamedTuple):
     """Which entries exist. The others read as zero and are not written."""
 
 
-def view(tensor: Tensor | None, rank: int) -> View | None:
+def with_strides(tensor: Tensor | None, rank: int) -> View | None:
     """A tensor as kernels take it. One of fewer than ``rank`` dimensions is broadcast."""
     if tensor is None:
         return None
@@ -40,7 +40,7 @@ def view(tensor: Tensor | None, rank: int) -> View | None:
 
 @triton.jit
 def address(strided: tl.tuple, sample: tl.tensor, row: tl.tensor, head: tl.tensor) -> tl.tensor:
-    """Pointers into a :func:`view`. Offsets are 64-bit, since tensors may pass 2^31 elements."""
+    """Pointers into a ``View``. Offsets are 64-bit, since tensors may pass 2^31 elements."""
     start, sample_stride, row_stride, head_stride = strided
     offset = sample.to(tl.int64) * sample_stride + row.to(tl.int64) * row_stride
     return start + offset + head.to(tl.int64) * head_stride
