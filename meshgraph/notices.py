@@ -4,19 +4,19 @@ import logging
 import os
 import warnings
 
-# PyG calls it when it is imported. The rest of the message depends on the Python version.
+# PyG calls torch.jit.script on import. The rest of the warning depends on the Python version.
 _JIT_SCRIPT = "`torch.jit.script` is"
 
 # The start of each message, as a regular expression.
 _WARNINGS = (
     _JIT_SCRIPT,
-    # A user's own dataset can be a target, so there is no list of them to give.
+    # Hydra asks for a whitelist of _target_ classes, but a user's own dataset can be one.
     r"hydra\.utils\.instantiate\(\) resolved _target_=\S+ with no\s_execution_whitelist_",
-    # tensorly's, for a rank above the kernel's own. The factors still get the rank asked for.
+    # From tensorly, for a rank above the kernel's own. The factors still get the rank asked for.
     r"Trying to compute SVD with n_eigenvecs=\d+, which is larger than min",
     # The rest are Lightning's. This one is about its own use of PyTorch.
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
-    # It says so whenever there are spare cores, without timing anything.
+    # Lightning says this whenever there are spare cores, without timing anything.
     r"The 'train_dataloader' does not have many workers",
     # A run is one epoch, so workers start once.
     r"Consider setting `persistent_workers=True`",
@@ -26,7 +26,7 @@ _WARNINGS = (
     r"Found \d+ module\(s\) in eval mode at the start of training",
 )
 
-# Below warnings, these log advertisements, absent hardware and Lightning's own progress.
+# Below the level WARNING, these log advertisements, absent hardware and Lightning's own progress.
 _LIGHTNING_LOGGERS = (
     "lightning.pytorch.utilities.rank_zero",
     "lightning.fabric.utilities.rank_zero",
@@ -37,7 +37,7 @@ _LIGHTNING_LOGGERS = (
 _LOG_MESSAGES = {
     # The hub asks every anonymous client to log in, although the trunks are public.
     "huggingface_hub.utils._http": "unauthenticated requests",
-    # PyTorch's timer imports it, where a CUDA compiler may be installed without a GPU.
+    # PyTorch's timer imports this module, which warns if there is a CUDA compiler but no GPU.
     "torch.utils.cpp_extension": "No CUDA runtime is found",
 }
 

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse
 
 MAX_BYTES = 4 << 30
-"""The largest pickle or unpacked array."""
+"""The size limit for a pickle, or for an array once it is unzipped."""
 
 _SPARSE_CLASSES = {"csc_matrix", "csc_array", "csr_matrix", "csr_array", "coo_matrix", "coo_array"}
 # The names that a pickle may refer to, by package. Any of chumpy's is allowed too.

@@ -16,7 +16,7 @@ from meshgraph.models.backbones.timm_backbone import Backbone
 Folder = str | os.PathLike[str] | None
 
 _FILE = "model.safetensors"
-_MIN_SHARE_FOUND = 0.9  # of a backbone's weights, in the checkpoint of a pose network
+_MIN_FRACTION_FOUND = 0.9  # of a backbone's weights, which a pose network's checkpoint must hold
 _READ_ERRORS = (pickle.UnpicklingError, RuntimeError, SafetensorError, AttributeError, EOFError)
 
 
@@ -63,7 +63,7 @@ def load_trunk(backbone: Backbone, folder: Folder = None) -> Backbone:
     level = log.level
     log.setLevel(logging.ERROR)  # it would list the classifier's weights, which are not needed
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):  # initialising must not advance the caller's RNG
             net = backbone.create(pretrained=True, pretrained_cfg_overlay={"file": str(path)})
     except (RuntimeError, KeyError, SafetensorError) as error:
         raise ValueError(f"{path} does not hold the weights of {backbone.name}") from error
@@ -112,7 +112,7 @@ def _best_matches(wanted: dict[str, Tensor], stored: dict[str, Any]) -> dict[str
     return max((_matches(wanted, stored, prefix) for prefix in prefixes), key=len, default={})
 
 
-def _count_values(state: dict[str, Tensor]) -> int:
+def _numel(state: dict[str, Tensor]) -> int:
     return sum(tensor.numel() for tensor in state.values())
 
 
@@ -129,9 +129,9 @@ def load_pose_weights(backbone: Backbone, path: str | os.PathLike[str]) -> None:
     stored = _with_dotted_keys(_read_state_dict(path))
     wanted = _with_dotted_keys(backbone.net.state_dict())
     found = _best_matches(wanted, stored)
-    share = _count_values(found) / _count_values(wanted)
-    if share < _MIN_SHARE_FOUND:
-        raise ValueError(f"{path} holds only {share:.0%} of the weights of {backbone.name}")
+    fraction = _numel(found) / _numel(wanted)
+    if fraction < _MIN_FRACTION_FOUND:
+        raise ValueError(f"{path} holds only {fraction:.0%} of the weights of {backbone.name}")
 
     for key, tensor in found.items():
-        wanted[key].copy_(tensor)
+        wanted[key].copy_(tensor)  # a state dict shares its tensors' memory with the module

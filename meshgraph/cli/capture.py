@@ -41,7 +41,7 @@ def capture(
     if any(path.exists() and path.samefile(source) for path in (output, preview_path)):
         raise ValueError(f"cannot write {output} and {preview_path}: one of them is the input")
     check_settings(clip.fps, distance, smoothing)
-    output.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after the long part
+    output.parent.mkdir(parents=True, exist_ok=True)  # a bad path fails before the slow detection
 
     detect = detector(**detector_options)
     tracks = track_video(frames_to_detect(clip, detect), detect, clip.size, clip.fps)

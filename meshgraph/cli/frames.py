@@ -9,7 +9,7 @@ from meshgraph.io import Video
 from meshgraph.pipelines.detection import Detector
 
 FRAME_SIDE = 1280
-"""Videos are worked on and drawn at this long side, unless the model is to see more."""
+"""Frames are shrunk to this long side in pixels, unless the detector needs them larger."""
 
 
 def frames_with_progress(
@@ -21,6 +21,6 @@ def frames_with_progress(
 
 
 def frames_to_detect(clip: Video, detect: Detector) -> Iterable[Image.Image]:
-    """The frames, shrunk to no less than the detector can use."""
+    """The frames, shrunk to a long side of no less than twice ``detect.size``."""
     longest = max(FRAME_SIDE, 2 * detect.size)
     return frames_with_progress(clip, "detecting", longest)

@@ -34,7 +34,7 @@ def lift_files(
     keypoints = read_keypoints(source, skeleton)
     track = keypoints.person(person)
     layout = keypoints.skeleton
-    motion = lift_track(track, layout, fps, distance, smoothing, lifter)
+    motion = lift_track(track, layout, fps, distance=distance, smoothing=smoothing, model=lifter)
 
     for output in outputs:
         match output.suffix.lower():

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from meshgraph.io import images, video
 
 RENDERED = "_rendered"
-"""Ends the name of a picture or video that a command drew."""
+"""The ending of the file stem of each overlay that a command writes."""
 
 
 def is_video(path: Path) -> bool:
@@ -49,7 +49,7 @@ def _is_media(path: Path) -> bool:
 def process_media(media: dict[Path, str], process: Callable[[Path, str], int]) -> int:
     """Calls ``process(path, name)`` for each file, and adds up the counts that it returns.
 
-    A file that fails is reported, and stops no other.
+    A file that fails is reported, and the remaining files are still processed.
     """
     if len(media) == 1:
         [(path, name)] = media.items()

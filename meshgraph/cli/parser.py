@@ -165,7 +165,7 @@ def _parser() -> ArgumentParser:
 
 
 def _run_hydra_command(name: str, overrides: list[str]) -> None:
-    """Runs it as a main module, which is what Lightning starts again for each further process."""
+    """Runs the command as ``__main__``, which Lightning relaunches for each extra process."""
     sys.argv = [sys.argv[0], *overrides]
     runpy.run_module(f"meshgraph.training.{name}", run_name="__main__", alter_sys=True)
 

@@ -22,7 +22,7 @@ from meshgraph.pipelines.video_tracking import track_video
 from meshgraph.viz.overlay import draw_meshes
 
 _FILE_SUFFIXES = (".obj", ".ply", ".glb", ".npz", ".mp4", *images.SUFFIXES)
-_CAMERA_TO_Y_UP = np.array([1, -1, -1], np.float32)
+_CAMERA_TO_Y_UP = np.array([1, -1, -1], np.float32)  # camera axes have y down and z away
 _MAX_VIDEO_PANELS = 2  # side views beside a frame
 
 
@@ -93,7 +93,7 @@ class _Job:
             pictures = frames_to_detect(clip, self.detect)
             tracks = track_video(pictures, self.detect, clip.size, clip.fps)
             video_boxes = TrackedBoxes(tracks, clip.size)
-        panels = min(video_boxes.most_at_once, _MAX_VIDEO_PANELS)
+        num_panels = min(video_boxes.most_at_once, _MAX_VIDEO_PANELS)
         count = 0
 
         def overlays() -> Iterator[Image.Image]:
@@ -104,7 +104,7 @@ class _Job:
                 for number, person in zip(numbers, people, strict=True):
                     self._write_person(f"{prefix}_{frame:012}_person{number}", person)
                 count += len(people)
-                yield _overlay(picture, people, numbers, panels)
+                yield _overlay(picture, people, numbers, num_panels)
 
         write_video(f"{prefix}{RENDERED}.mp4", overlays(), clip.fps)
         return count
@@ -130,9 +130,9 @@ def _overlay(
     picture: Image.Image,
     people: list[Person],
     numbers: Sequence[int] | None = None,
-    panels: int | None = None,
+    num_panels: int | None = None,
 ) -> Image.Image:
     shrunk = picture.copy()
     shrunk.thumbnail((FRAME_SIDE, FRAME_SIDE))
     zoom = shrunk.width / picture.width
-    return draw_meshes(shrunk, people, zoom, numbers, panels)
+    return draw_meshes(shrunk, people, zoom=zoom, numbers=numbers, panels=num_panels)

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 def write_checkpoint(
     path: str | os.PathLike[str], tensors: dict[str, Tensor], about: dict[str, Any]
 ) -> None:
-    """Writes atomically. ``about`` is anything that JSON holds."""
+    """Writes atomically. ``about`` is the description, whose values are stored as JSON."""
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     description = {key: json.dumps(value) for key, value in about.items()}
     metadata = {"format_version": str(FORMAT_VERSION)} | description

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MAX_BYTES = 2 << 30
-"""The largest file.
+"""The size of the largest file that is read.
 
 An OBJ of ten million vertices, or a BVH of a million frames, has under 1 GB.
 """

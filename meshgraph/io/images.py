@@ -15,7 +15,8 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 MAX_PIXELS = 150_000_000
 """The largest picture. A medium-format camera has 100 million pixels."""
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # EPS would run a program
+# Pillow may open only these. Its EPS reader, for one, would start an external program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _BACKGROUND = (128, 128, 128)  # what shows through where a picture is transparent
 
 
@@ -100,7 +101,8 @@ def read_image(source: str | os.PathLike[str] | Image.Image | np.ndarray | Tenso
 
 def write_image(path: str | os.PathLike[str], image: Image.Image) -> None:
     """Writes atomically, in the format of the suffix and without the source's metadata."""
-    bare = image.copy()
-    bare.info = {}
+    without_metadata = image.copy()
+    without_metadata.info = {}
     with atomic_path(path) as scratch:
-        bare.save(scratch, quality=92, compress_level=3)  # for lossy formats, and for PNG
+        # Lossy formats read quality, and PNG reads compress_level.
+        without_metadata.save(scratch, quality=92, compress_level=3)

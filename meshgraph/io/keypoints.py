@@ -17,7 +17,7 @@ from meshgraph.keypoints.recognition import layout_of_names, recognize_layout
 from meshgraph.keypoints.tracking import track_people
 
 MAX_PEOPLE = 500
-"""In one frame."""
+"""The most people that one frame may have."""
 
 # The whole-body layouts of 133 and 136 joints begin with coco17 and halpe26. The rest is dropped.
 _BODY_JOINTS_OF_WHOLE_BODY = {133: 17, 136: 26}
@@ -108,8 +108,9 @@ def _stack_in_time_order(detections: Detections) -> tuple[np.ndarray, np.ndarray
 
 
 def _keep_visible(poses: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sets missing joints to zeros, and drops the poses that have no others."""
-    is_visible = np.isfinite(poses).all(axis=-1) & (poses[..., 2] > 0)
+    """Sets missing joints to zeros, and drops the poses in which every joint is missing."""
+    confidence = poses[..., 2]
+    is_visible = np.isfinite(poses).all(axis=-1) & (confidence > 0)
     has_joints = is_visible.any(axis=1)
     if not has_joints.any():
         raise ValueError("nobody is in it: no joint has a confidence above 0")

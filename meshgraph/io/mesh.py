@@ -31,9 +31,9 @@ def _weld(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
         vertices.numpy(), axis=0, return_index=True, return_inverse=True
     )
     kept = np.sort(first_of_group)
-    new_number_of_group = first_of_group.argsort().argsort()  # its place in kept
-    new_number = torch.from_numpy(new_number_of_group[group_of_vertex.ravel()])
-    return vertices[kept], new_number[faces]
+    new_index_of_group = first_of_group.argsort().argsort()  # each group's position in `kept`
+    new_index = torch.from_numpy(new_index_of_group[group_of_vertex.ravel()])
+    return vertices[kept], new_index[faces]
 
 
 def read_mesh(path: str | os.PathLike[str], weld: bool = False) -> Data:

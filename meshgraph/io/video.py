@@ -37,7 +37,7 @@ SUFFIXES = (
     ".ogv",
 )
 MAX_PIXELS = 8192 * 8192
-"""In a frame: twice those of 8K."""
+"""The most pixels in one frame: twice as many as 8K has."""
 
 _FALLBACK_FPS = 30
 _LARGEST_RATE_DENOMINATOR = 1001  # as in NTSC's 30000/1001 frames a second
@@ -55,7 +55,7 @@ class Video:
 
     Attributes:
         fps: Its mean frame rate.
-        length: The number of frames that it claims, or ``None``.
+        length: The number of frames according to its header, or ``None``.
         size: Width and height.
     """
 
@@ -78,7 +78,7 @@ class Video:
             height = first.height
             self._quarter_turns = round(first.rotation / 90) % 4
 
-        self._unturned_size = (width, height)
+        self._unrotated_size = (width, height)
         self.size = (height, width) if self._quarter_turns % 2 else (width, height)
 
     @contextlib.contextmanager
@@ -108,7 +108,7 @@ class Video:
 
         long_side = max(self.size)
         scale = min(longest / long_side, 1) if longest else 1
-        width, height = (max(round(side * scale), 1) for side in self._unturned_size)
+        width, height = (max(round(side * scale), 1) for side in self._unrotated_size)
         scaler = av.video.reformatter.VideoReformatter()
 
         count = 0
@@ -135,11 +135,11 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[Image.Image], fps
         rate = Fraction(fps).limit_denominator(_LARGEST_RATE_DENOMINATOR)
         stream = container.add_stream("libx264", rate, options={"preset": "veryfast"})
         codec = stream.codec_context
-        codec.pix_fmt = "yuv420p"  # it halves the colours' resolution, so the sides must be even
+        codec.pix_fmt = "yuv420p"  # chroma subsampling, so the width and height must be even
         codec.width = first.width + first.width % 2
         codec.height = first.height + first.height % 2
 
         for picture in itertools.chain([first], pictures):
             frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
             container.mux(stream.encode(frame))
-        container.mux(stream.encode())  # what the encoder has held back
+        container.mux(stream.encode())  # flushes the encoder's buffered frames

@@ -17,7 +17,7 @@ _BATCH_SIZE = 32
 
 
 def crop_of_box(box: np.ndarray, model: CropPoseNet) -> Crop:
-    """The square whose middle columns the model sees for the box ``(x0, y0, x1, y1)``."""
+    """The square crop for the box ``(x0, y0, x1, y1)``. The model sees its middle columns."""
     x0, y0, x1, y1 = map(float, box)
     height, width = model.size
     side = model.margin * max(y1 - y0, (x1 - x0) * height / width)
@@ -27,7 +27,7 @@ def crop_of_box(box: np.ndarray, model: CropPoseNet) -> Crop:
 def keypoints_in_crops(
     views: Iterable[tuple[Image.Image, Crop]], model: CropPoseNet, mirror: bool = False
 ) -> np.ndarray:
-    """As :func:`keypoints_in_boxes`, for crops that may be turned and from several pictures."""
+    """As :func:`keypoints_in_boxes`, for crops that may be rotated and from several pictures."""
     if model.training:
         raise ValueError("the model is in training mode; call model.eval() first")
     device = next(model.parameters()).device
@@ -45,7 +45,8 @@ def keypoints_in_crops(
             predictions = model.predict(images, mirror)
 
         for keypoints, (_, crop) in zip(predictions.cpu().numpy(), batch, strict=True):
-            keypoints[:, 0] = (left + keypoints[:, 0] * width) / height  # across the square
+            # Rescale x from the model's columns to the square, then map x and y to the picture.
+            keypoints[:, 0] = (left + keypoints[:, 0] * width) / height
             keypoints[:, :2] = crop.outside(keypoints[:, :2])
             people.append(keypoints[model.skeleton.mirrored] if crop.mirrored else keypoints)
     return np.array(people, np.float32).reshape(-1, len(model.skeleton), 3)
@@ -71,7 +72,8 @@ def keypoints_in_boxes(
         corners = corners.reshape(0, 4)
     if corners.ndim != 2 or corners.shape[1] != 4:
         raise ValueError(f"boxes must have shape [people, 4], got {list(corners.shape)}")
-    if not (np.isfinite(corners).all() and (corners[:, 2:] > corners[:, :2]).all()):
+    top_left, bottom_right = corners[:, :2], corners[:, 2:]
+    if not (np.isfinite(corners).all() and (bottom_right > top_left).all()):
         raise ValueError("each box must be finite x0, y0, x1, y1, with x0 < x1 and y0 < y1")
 
     picture = read_image(image)

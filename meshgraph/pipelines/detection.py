@@ -56,7 +56,7 @@ def detect(
         size: The picture is scaled to the area of a square with this side; by default 384. Raise
             it if people are under a quarter of the picture's height.
         stages: How many of the model's stages to run.
-        threshold: The least mean of a person's six highest confidences.
+        threshold: A person is kept if the mean of their six highest confidences reaches this.
         trunk: A folder with the frozen trunk's ``model.safetensors``, to use without a download.
 
     Returns:

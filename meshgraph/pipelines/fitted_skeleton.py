@@ -16,12 +16,15 @@ X_AXIS, Y_AXIS, Z_AXIS = torch.eye(3, dtype=torch.float64)
 SHORTEST_BONE = 0.02  # metres; Blender cannot hold a bone of no length
 TWIST_BLUR_SECONDS = 0.07
 
-# A nearly straight limb shows no plane, and one bent slightly backwards shows the wrong one. So the
-# plane counts only from a least bend, and fully after a further ramp. All are in radians.
-_LEAST_BEND = 0.2
-_LEAST_BACKWARD_BEND = 0.6
+# The hinge axis of an elbow or knee is the normal of the plane through the limb's two bones. That
+# is undefined for a nearly straight limb, and flipped for one bent slightly backwards. So its
+# weight is 0 up to a minimum bend, and rises to 1 over a further _BEND_RAMP. All are in radians.
+_MIN_BEND = 0.2
+_MIN_BACKWARD_BEND = 0.6
 _BEND_RAMP = 0.3
-_BACKWARD_COSINE = -0.5  # between the plane's normal and the hinge of the untwisted bone
+
+# A limb bends backwards if the cosine between that normal and the untwisted hinge is below this.
+_BACKWARD_COSINE = -0.5
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -87,7 +90,8 @@ class FittedSkeleton:
         self, name: str, rest_direction: Tensor, direction: Tensor, rest_side: Tensor, side: Tensor
     ) -> None:
         """Turns a joint so that its bone has ``direction``, and its side axis is near ``side``."""
-        side = rotation_from_axes(direction, side)[..., 1]  # now at right angles to the bone
+        # The rotation's y axis is the part of `side` at right angles to the bone.
+        side = rotation_from_axes(direction, side)[..., 1]
         side = _smooth_twist(direction, side, TWIST_BLUR_SECONDS * self.fps)
         self.joints[name].rotation = (
             rotation_from_axes(direction, side) @ rotation_from_axes(rest_direction, rest_side).T
@@ -98,8 +102,8 @@ class FittedSkeleton:
     ) -> Tensor:
         """Where a bone's side axis ends up if the bone takes the shortest way to ``direction``."""
         rotation = self.joints[name].rotation
-        shortest_turn = swing(rotate(rotation, rest_direction), direction)
-        return rotate(shortest_turn @ rotation, rest_side)
+        swing_rotation = swing(rotate(rotation, rest_direction), direction)
+        return rotate(swing_rotation @ rotation, rest_side)
 
     def aim(self, name: str, child: str, target: Tensor, rest_direction: Tensor) -> None:
         """Swings a joint to aim at ``target``, and adds ``child`` there."""
@@ -130,8 +134,8 @@ class FittedSkeleton:
         untwisted_hinge = self._untwisted_side(start, rest_direction, upper_direction, rest_hinge)
         plane_normal = normalize(cross(upper_direction, lower_direction), dim=-1)
         bends_backwards = _dot(plane_normal, untwisted_hinge) < _BACKWARD_COSINE
-        least_bend = torch.where(bends_backwards, _LEAST_BACKWARD_BEND, _LEAST_BEND)
-        plane_weight = ((bend - least_bend) / _BEND_RAMP).clamp(0, 1)
+        min_bend = torch.where(bends_backwards, _MIN_BACKWARD_BEND, _MIN_BEND)
+        plane_weight = ((bend - min_bend) / _BEND_RAMP).clamp(0, 1)
         hinge = untwisted_hinge.lerp(plane_normal, plane_weight)
 
         self.orient(start, rest_direction, upper_direction, rest_side=rest_hinge, side=hinge)

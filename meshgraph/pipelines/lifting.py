@@ -25,7 +25,7 @@ _POSES_PER_CHUNK = 4096
 
 
 def _read_lifter(path: Checkpoint) -> Lifter:
-    if Path(path).suffix.lower() in (".tar", ".pth"):
+    if Path(path).suffix.lower() in (".tar", ".pth"):  # SemGCN's published checkpoints
         return load_semgcn(path)
     return fuse_inference_in_place(load_model(path, kind=Lifter))
 
@@ -91,10 +91,11 @@ def _limb_indices(layout: Skeleton) -> Tensor:
 
 def _has_enough_joints(lifter: PoseLifter, keypoints: Tensor) -> Tensor:
     """``[B]``, for keypoints ``[B, J, 3]`` in the lifter's own layout."""
-    seen = keypoints[..., 2] > 0
+    confidence = keypoints[..., 2]
+    visible = confidence > 0
     if lifter.encoding != "robust":
-        return seen.all(1)
-    return seen.index_select(1, _limb_indices(lifter.inputs)).sum(1) >= FEWEST_LIMB_JOINTS
+        return visible.all(1)
+    return visible.index_select(1, _limb_indices(lifter.inputs)).sum(1) >= FEWEST_LIMB_JOINTS
 
 
 def _lift_chunk(lifter: PoseLifter, keypoints: Tensor, layout: Skeleton) -> Tensor:
@@ -108,7 +109,7 @@ def _lift_chunk(lifter: PoseLifter, keypoints: Tensor, layout: Skeleton) -> Tens
     keypoints = layout.convert(keypoints, lifter.inputs, confidence=True)
     usable = _has_enough_joints(lifter, keypoints)
 
-    device = next(lifter.parameters(), keypoints).device
+    device = next(lifter.parameters(), keypoints).device  # a lifter may have no parameters
     joints_3d = lifter(keypoints.to(device)).cpu()
     return joints_3d.masked_fill(~usable.view(-1, 1, 1), torch.nan)
 

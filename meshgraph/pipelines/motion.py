@@ -13,8 +13,8 @@ from meshgraph.pipelines.lifter_protocol import PoseLifter
 from meshgraph.pipelines.lifting import FEWEST_LIMB_JOINTS, lift, load_lifter
 from meshgraph.pipelines.placement import root_track, to_world
 
-_LONGEST_GAP_SECONDS = 0.25  # a joint that is missing for longer is left to the lifter
-_LEAST_CONFIDENCE = 0.2  # as a share of the median: below it, a detector is guessing
+_MAX_GAP_SECONDS = 0.25  # a joint that is missing for longer is left to the lifter
+_MIN_RELATIVE_CONFIDENCE = 0.2  # times the median confidence; keypoints below it are dropped
 _ARM = ("shoulder", "elbow", "wrist")
 _LEG = ("hip", "knee", "ankle")
 
@@ -33,21 +33,23 @@ class Motion(NamedTuple):
 
 def _fill_short_gaps(track: np.ndarray, fps: float) -> np.ndarray:
     """Drops doubtful keypoints, and interpolates over short gaps. Confidences become 0 or 1."""
+    xy = track[..., :2]
     confidence = np.nan_to_num(track[..., 2:])
     positive = confidence[confidence > 0]
     median_confidence = np.median(positive) if len(positive) else 1.0
-    trusted = confidence > _LEAST_CONFIDENCE * median_confidence
+    trusted = confidence > _MIN_RELATIVE_CONFIDENCE * median_confidence
 
-    points = np.where(trusted, track[..., :2], np.nan)
-    points = fill_gaps(points, _LONGEST_GAP_SECONDS * fps)
+    points = np.where(trusted, xy, np.nan)
+    points = fill_gaps(points, _MAX_GAP_SECONDS * fps)
     present = np.isfinite(points).all(-1, keepdims=True)
     return np.concatenate([points, present], -1)
 
 
 def _undo_side_swaps(track: np.ndarray, layout: Skeleton, fps: float) -> np.ndarray:
-    """Exchanges the arms, or the legs, in short runs of frames where they jump across."""
-    points = np.where(track[..., 2:] > 0, track[..., :2], np.nan)
-    box_sizes = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)
+    """Swaps left and right back, for arms or legs that a detector confused for a few frames."""
+    xy, confidence = track[..., :2], track[..., 2:]
+    points = np.where(confidence > 0, xy, np.nan)
+    box_sizes = np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1)  # these skip NaN
     diagonals = np.linalg.norm(box_sizes, axis=-1)
     diagonals = diagonals[diagonals > 0]
     if not len(diagonals):
@@ -115,6 +117,7 @@ def lift_track(
     if not np.isfinite(root).all():
         raise ValueError("the person's limb joints all lie on one point")
 
-    is_detected = (track[..., 2] > 0).any(1)
+    confidence = track[..., 2]
+    is_detected = (confidence > 0).any(1)
     world = to_world(joints, root, fps)
     return Motion(joints=joints, world=world, found=is_lifted & is_detected, fps=fps)

@@ -14,22 +14,26 @@ _ANKLES = [_H36M.index("left_ankle"), _H36M.index("right_ankle")]
 _KNEES = [_H36M.index("left_knee"), _H36M.index("right_knee")]
 _PELVIS = _H36M.index("pelvis")
 _THORAX = _H36M.index("thorax")
+_Y, _Z = 1, 2  # along the last axis of an array of points
 
 _SCALE_BLUR_SECONDS = 0.3  # apparent size is a noisy cue for depth
 
-# A person stands if, as shares of the path from ankles to thorax, the straight line between the
-# two is this long, and rises this far.
+# A person stands if the straight line from ankles to thorax is long enough and rises far enough.
+# Both are fractions of the length of the path through ankles, knees, pelvis and thorax.
 _STANDING_STRAIGHTNESS = 0.95
 _STANDING_RISE = 0.7
-_LEAST_STANDING_FRAMES = 0.1  # as a share of the clip
+_MIN_STANDING_FRACTION = 0.1  # of the clip's frames, to estimate the camera's pitch
 
-_FLOOR_SECONDS = 1.5
+_FLOOR_WINDOW_SECONDS = 1.5
 _FLOOR_PERCENTILE = 20
 _ANKLE_HEIGHT = 0.08  # metres
 
 
 def _centre_and_variance(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``[T, 2]`` and ``[T]`` of points ``[T, J, 2]``, by weights ``[T, J, 1]`` that sum to 1."""
+    """The weighted mean ``[T, 2]`` and variance ``[T]`` of points ``[T, J, 2]``.
+
+    The weights ``[T, J, 1]`` sum to 1 in each frame.
+    """
     centre = (weights * points).sum(1)
     variance = (weights * (points - centre[:, None]) ** 2).sum((1, 2))
     return centre, variance
@@ -40,23 +44,25 @@ def root_track(
 ) -> np.ndarray:
     """The pelvis ``[T, 3]`` in camera axes, from where and how large the person appears.
 
-    Keypoints do not tell the lens, so it is taken to be the one that puts the person's median place
-    on its axis and ``distance`` metres away. That scales movement in depth, and no other.
+    The camera's intrinsics are unknown, so the person's median position is assumed to be on the
+    optical axis, ``distance`` metres away. That scales only the movement in depth.
 
     Args:
         joints: ``[T, 17, 3]``, NaN where there is no pose.
         keypoints: ``[T, 17, 3]``, in the same layout.
     """
-    seen = keypoints[:, _LIMBS, 2:] > 0
-    weights = seen / np.maximum(seen.sum(1, keepdims=True), 1)
-    pixels = np.where(seen, keypoints[:, _LIMBS, :2], 0)
+    xy, confidence = keypoints[:, _LIMBS, :2], keypoints[:, _LIMBS, 2:]
+    visible = confidence > 0
+    weights = visible / np.maximum(visible.sum(1, keepdims=True), 1)
+    pixels = np.where(visible, xy, 0)
 
-    # The limb joints as the camera sees them, in metres on the plane through the pelvis.
+    # The limb joints' perspective projection, in metres on the plane through the pelvis.
     limbs = joints[:, _LIMBS]
-    depths = np.maximum(distance + limbs[..., 2:], distance / 4)
-    projected = limbs[..., :2] * distance / depths
+    limbs_xy, limbs_z = limbs[..., :2], limbs[..., 2:]
+    depths = np.maximum(distance + limbs_z, distance / 4)  # stays in front of the camera
+    projected = limbs_xy * distance / depths
 
-    # The scale and shift that lay them over the keypoints.
+    # The scale and shift that align the projection with the keypoints.
     centre, variance = _centre_and_variance(projected, weights)
     pixel_centre, pixel_variance = _centre_and_variance(pixels, weights)
     metres_per_pixel = np.sqrt(variance / np.where(pixel_variance > 0, pixel_variance, np.nan))
@@ -80,11 +86,11 @@ def _camera_pitch(joints: np.ndarray) -> float:
 
     up = thorax - ankles
     is_straight = np.linalg.norm(up, axis=1) > _STANDING_STRAIGHTNESS * path_length
-    is_upright = up[:, 1] > _STANDING_RISE * path_length
+    is_upright = up[:, _Y] > _STANDING_RISE * path_length
     standing = is_straight & is_upright
-    if standing.mean() <= _LEAST_STANDING_FRAMES:
+    if standing.mean() <= _MIN_STANDING_FRACTION:
         return 0.0
-    return float(np.median(np.arctan2(up[standing, 2], up[standing, 1])))
+    return float(np.median(np.arctan2(up[standing, _Z], up[standing, _Y])))
 
 
 def to_world(joints: np.ndarray, root: np.ndarray, fps: float) -> np.ndarray:
@@ -93,15 +99,15 @@ def to_world(joints: np.ndarray, root: np.ndarray, fps: float) -> np.ndarray:
     Errors in depth, zooms and pans would all show as height. So the floor is where the lowest joint
     has been during the surrounding seconds, which keeps a jump and flattens a staircase.
     """
-    y_up = (joints + root[:, None]) * [1, -1, -1]
+    y_up = (joints + root[:, None]) * [1, -1, -1]  # camera axes have y down and z away
     levelling = Rotation.from_euler("x", -_camera_pitch(y_up)).as_matrix()
     world = y_up @ levelling.T
 
-    window = int(_FLOOR_SECONDS * fps) | 1  # an odd number of frames
-    lowest_height = world[..., 1].min(1)
+    window = int(_FLOOR_WINDOW_SECONDS * fps) | 1  # an odd number of frames
+    lowest_height = world[..., _Y].min(1)
     ankle_level = percentile_filter(lowest_height, _FLOOR_PERCENTILE, window, mode="nearest")
-    floor = blur_in_time(ankle_level, window / 8) - _ANKLE_HEIGHT
-    world[..., 1] -= floor[:, None]
+    floor = blur_in_time(ankle_level, sigma=window / 8) - _ANKLE_HEIGHT
+    world[..., _Y] -= floor[:, None]
 
     start_x, _, start_z = world[0, _PELVIS]
     return world - [start_x, 0, start_z]

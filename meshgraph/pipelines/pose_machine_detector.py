@@ -12,7 +12,7 @@ from meshgraph.models import PoseMachine
 THRESHOLD = 0.3
 MIN_SIZE = 32
 MAX_SIZE = 2048
-_MAX_LENGTH = 3  # times ``size``: a panorama is scaled by its length, and not by its area
+_MAX_LONG_SIDE = 3  # times ``size``: a panorama is scaled by its long side, and not by its area
 _MIRRORED_JOINTS = PoseMachine.skeleton.mirrored
 _COCO17_JOINTS = [PoseMachine.skeleton.index(name) for name in Skeleton.named("coco17").names]
 
@@ -66,10 +66,11 @@ class PoseMachineDetector:
     def _input_size(self, picture_size: np.ndarray) -> np.ndarray:
         """The width and height at which the machine sees the picture.
 
-        They are whole cells of its stages' features, so that no cell is mostly padding.
+        Both are multiples of the stride of its stages' feature maps, so that no cell of those is
+        mostly padding.
         """
         area = picture_size.prod(dtype=float)
-        scale = self.size * min(area**-0.5, _MAX_LENGTH / picture_size.max())
-        cell_side = 2 * self.machine.stride
-        cells = np.maximum((picture_size * scale / cell_side).round(), 1)
-        return (cells * cell_side).astype(int)
+        scale = self.size * min(area**-0.5, _MAX_LONG_SIDE / picture_size.max())
+        feature_stride = 2 * self.machine.stride  # the output maps are the features upsampled by 2
+        cells = np.maximum((picture_size * scale / feature_stride).round(), 1)
+        return (cells * feature_stride).astype(int)

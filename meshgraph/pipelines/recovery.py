@@ -23,13 +23,13 @@ from meshgraph.weights import ASSETS, load_model
 MAX_PEOPLE = 1000
 _BATCH_SIZE = 4
 
-# A keypoint is reliable if it has this share of its person's highest confidence, or is one of their
-# few most confident.
-_RELIABLE_SHARE = 0.25
+# A keypoint is reliable if it reaches this fraction of its person's highest confidence, or is among
+# their _MIN_RELIABLE most confident keypoints.
+_RELIABLE_FRACTION = 0.25
 _MIN_RELIABLE = 6
 
-# In long sides of the outline that each is around.
-_STRAY_MARGIN = 1.0  # around the reliable keypoints; any keypoint beyond it is a stray
+# Margins around a bounding box, as multiples of its long side.
+_OUTLIER_MARGIN = 1.0  # around the reliable keypoints; any keypoint beyond it is an outlier
 _BOX_MARGIN = 0.1
 
 type RecovererSource = DeFormer | str | os.PathLike[str] | None
@@ -103,12 +103,13 @@ def _recover_batch(
     people = []
     for index, crop in enumerate(crops):
         pixels_per_metre = float(crop.side / scales[index])
+        origin_xy = origins[index, :2]
         person = Person(
             vertices=vertices[index],
             faces=faces,
             joints=joints[index],
             keypoints=crop.outside(keypoints[index]),
-            camera=Camera(pixels_per_metre, crop.outside(origins[index, :2])),
+            camera=Camera(pixels_per_metre, crop.outside(origin_xy)),
             box=boxes[index],
         )
         people.append(person)
@@ -135,7 +136,7 @@ def _load_checkpoint(path: str | os.PathLike[str], trunk: Folder) -> DeFormer:
 
 
 def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """``[P, 4]``: the outlines that keypoints ``[P, 17, 3]`` suggest, cut to the picture.
+    """``[P, 4]``: the bounding boxes of keypoints ``[P, 17, 3]``, clipped to the picture.
 
     A doubtful keypoint far from the reliable ones is left out, since it is likely someone else's.
     """
@@ -145,18 +146,23 @@ def boxes_around(people: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
     ascending = np.sort(confidence, axis=1)
     highest = ascending[:, [-1]]
-    cutoff = np.minimum(_RELIABLE_SHARE * highest, ascending[:, [-_MIN_RELIABLE]])
+    cutoff = np.minimum(_RELIABLE_FRACTION * highest, ascending[:, [-_MIN_RELIABLE]])
     is_reliable = is_found & (confidence >= cutoff)
 
-    low, high = _outline(points, is_reliable, _STRAY_MARGIN)
-    is_stray = ((points < low) | (points > high)).any(-1, keepdims=True)
+    low, high = _bounding_box(points, is_reliable, _OUTLIER_MARGIN)
+    is_outlier = ((points < low) | (points > high)).any(-1, keepdims=True)
 
-    low, high = _outline(points, is_found & ~is_stray, _BOX_MARGIN)
+    low, high = _bounding_box(points, is_found & ~is_outlier, _BOX_MARGIN)
     return np.concatenate([low[:, 0].clip(0, size), high[:, 0].clip(0, size)], axis=1)
 
 
-def _outline(points: np.ndarray, mask: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
-    """The two corners ``[P, 1, 2]`` around the points in ``mask``, with a margin in long sides."""
+def _bounding_box(
+    points: np.ndarray, mask: np.ndarray, margin: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The top-left and bottom-right corners ``[P, 1, 2]`` around the points in ``mask``.
+
+    ``margin`` is a multiple of the box's long side.
+    """
     points = np.where(mask, points, np.nan)
     low = np.fmin.reduce(points, axis=1, keepdims=True)
     high = np.fmax.reduce(points, axis=1, keepdims=True)

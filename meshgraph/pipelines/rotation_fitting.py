@@ -47,7 +47,7 @@ FITTED_NAMES = {
 """The fitted joint that stands for each joint of ``h36m17`` but the nose."""
 
 _NOSE_PITCH = math.radians(23)  # how far the nose lies below the head joint in the training data
-_LEAST_NOSE_FORWARD = 0.2  # of its direction, so that the head never faces backwards
+_MIN_NOSE_FORWARD = 0.2  # the least z of the nose's direction, so the head never faces backwards
 
 # Sizes that the joints do not show, in metres.
 _HEAD_HEIGHT = 0.13
@@ -56,7 +56,7 @@ _TOE_LENGTH = 0.06
 _ANKLE_TO_TOE = 0.13 * Z_AXIS - 0.06 * Y_AXIS
 
 
-def _fit_trunk(targets: _Targets, fps: float) -> FittedSkeleton:
+def _fit_torso(targets: _Targets, fps: float) -> FittedSkeleton:
     """A new skeleton, from the hips up to the head."""
     hip_line = normalize(targets["left_hip"] - targets["right_hip"], dim=-1)
     hips_rotation = rotation_from_axes(hip_line, targets["spine"] - targets["pelvis"])
@@ -74,15 +74,15 @@ def _fit_trunk(targets: _Targets, fps: float) -> FittedSkeleton:
     return fit
 
 
-def _turn_head(fit: FittedSkeleton, targets: _Targets) -> None:
-    """The nose gives the head's yaw and pitch against the chest, and the neck gives its roll."""
+def _orient_head(fit: FittedSkeleton, targets: _Targets) -> None:
+    """The nose gives the head's yaw and pitch relative to the chest; the neck gives its roll."""
     chest = fit.joints["Spine2"].rotation
     nose_direction = normalize(targets["nose"] - targets["head"], dim=-1)
     nose_x, nose_y, nose_z = rotate(chest.mT, nose_direction).T
     neck_direction = fit.joints["Neck"].rotation[..., 1]  # its y axis
     neck_x = rotate(chest.mT, neck_direction)[:, 0]
 
-    yaw = torch.atan2(nose_x, nose_z.clamp(min=_LEAST_NOSE_FORWARD))
+    yaw = torch.atan2(nose_x, nose_z.clamp(min=_MIN_NOSE_FORWARD))
     pitch = -nose_y.clamp(-1, 1).asin() - _NOSE_PITCH
     roll = -neck_x.clamp(-1, 1).asin()
     angles = torch.stack([yaw, pitch, roll], 1)
@@ -144,8 +144,8 @@ def fit_animation(joints: Tensor, fps: float = 30.0) -> Animation:
         )
     targets = dict(zip(Skeleton.named("h36m17").names, joints.unbind(1), strict=True))
 
-    fit = _fit_trunk(targets, fps)
-    _turn_head(fit, targets)
+    fit = _fit_torso(targets, fps)
+    _orient_head(fit, targets)
     for side in ("Left", "Right"):
         _add_arm(fit, targets, side)
         _add_leg(fit, targets, side)

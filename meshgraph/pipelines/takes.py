@@ -10,7 +10,7 @@ from meshgraph.pipelines.motion import lift_track
 from meshgraph.pipelines.video_tracking import VideoTracks
 
 SHORTEST_SECONDS = 1.0
-"""A person whose limbs are seen for less time, and in under half of the frames, gets no take."""
+"""To get a take, a person's limbs must be seen for this long, or in half of the frames."""
 
 
 class Take(NamedTuple):
@@ -40,15 +40,15 @@ def lift_takes(
     """
     limb_confidence = tracks.poses[:, load_lifter().limb_joint_indices, 2]
     is_liftable = (limb_confidence > 0).sum(axis=1) >= FEWEST_LIMB_JOINTS
-    fewest_frames = min(SHORTEST_SECONDS * fps, tracks.num_frames / 2)
-    people = [rows for rows in tracks.by_person() if is_liftable[rows].sum() >= fewest_frames]
+    min_frames = min(SHORTEST_SECONDS * fps, tracks.num_frames / 2)
+    people = [indices for indices in tracks.by_person() if is_liftable[indices].sum() >= min_frames]
 
-    for number, rows in enumerate(people):
-        frames = tracks.frames[rows]
+    for number, indices in enumerate(people):
+        frames = tracks.frames[indices]
         start = int(frames[0])
         length = frames[-1] - start + 1
         keypoints = np.zeros((length, *tracks.poses.shape[1:]), tracks.poses.dtype)
-        keypoints[frames - start] = tracks.poses[rows]
+        keypoints[frames - start] = tracks.poses[indices]
 
         motion = lift_track(keypoints.astype(float), "coco17", fps, distance, smoothing)
         yield Take(number, start, keypoints, motion.world)

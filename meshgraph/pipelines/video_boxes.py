@@ -38,5 +38,5 @@ class TrackedBoxes:
         self.most_at_once = int(np.bincount(tracks.frames).max(initial=0))
 
     def in_frame(self, frame: int) -> tuple[list[int], np.ndarray]:
-        rows = self._tracks.in_frame(frame)
-        return self._tracks.people[rows].tolist(), self._boxes[rows]
+        indices = self._tracks.in_frame(frame)
+        return self._tracks.people[indices].tolist(), self._boxes[indices]

@@ -8,7 +8,7 @@ from PIL import Image
 
 from meshgraph.keypoints.tracking import track_people
 
-_MAX_GAP_SECONDS = 2.0  # for which a person who is out of sight is waited for
+_MAX_GAP_SECONDS = 2.0  # how long a person may be undetected and still keep their track
 
 
 class VideoTracks(NamedTuple):

@@ -37,7 +37,7 @@ class Animation:
         offsets = self.offsets.repeat(len(self.rotations), 1, 1)
         for joint, translation in self.translations.items():
             offsets[:, joint] = translation
-        unrotated = _accumulate_(offsets, self.skeleton)
+        unrotated = _offsets_to_positions_(offsets, self.skeleton)
         return forward_kinematics(self.rotations, unrotated, self.skeleton.parents)
 
     def positions(self) -> Tensor:
@@ -47,7 +47,7 @@ class Animation:
 
     def rest_positions(self) -> Tensor:
         """``[J, 3]``, with every rotation zero."""
-        return _accumulate_(self.offsets.clone(), self.skeleton)
+        return _offsets_to_positions_(self.offsets.clone(), self.skeleton)
 
     def __repr__(self) -> str:
         return (
@@ -56,7 +56,7 @@ class Animation:
         )
 
 
-def _accumulate_(offsets: Tensor, skeleton: Skeleton) -> Tensor:
+def _offsets_to_positions_(offsets: Tensor, skeleton: Skeleton) -> Tensor:
     """Turns offsets from the parent ``[..., J, 3]`` into positions, in place."""
     for joint in range(1, len(skeleton)):
         offsets[..., joint, :] += offsets[..., skeleton.parents[joint], :]

@@ -15,7 +15,7 @@ class Joint:
 
     name: str
     index: int
-    """Its place among the joints. An end site has that of its joint."""
+    """Its index among the joints. An end site has the index of the joint that it ends."""
     parent: int = -1
     offset: list[float] | None = None
     channels: tuple[str, ...] = ()
@@ -24,14 +24,14 @@ class Joint:
 
 
 class _Parser:
-    """Takes the statements one by one. One that is out of place raises ``IndexError``."""
+    """Parses a statement at a time. One that is out of place raises ``IndexError``."""
 
     def __init__(self) -> None:
         self.joints: list[Joint] = []
         self.open_blocks: list[Joint] = []  # from the root to the innermost
         self.awaiting_brace: Joint | None = None
 
-    def take(self, keyword: str, arguments: list[str]) -> None:
+    def feed(self, keyword: str, arguments: list[str]) -> None:
         match keyword.upper():
             case "ROOT" | "JOINT":
                 self._declare_joint(" ".join(arguments))
@@ -89,7 +89,7 @@ def parse_hierarchy(text: str) -> list[Joint]:
         try:
             for statement in re.split(r"([{}])", line):  # a brace may share a line
                 if words := statement.split():
-                    parser.take(keyword=words[0], arguments=words[1:])
+                    parser.feed(keyword=words[0], arguments=words[1:])
         except (ValueError, IndexError) as error:
             cause = "it is out of place" if isinstance(error, IndexError) else error
             raise ValueError(f"line {number}, {line.strip()[:60]!r}: {cause}") from None

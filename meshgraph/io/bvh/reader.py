@@ -28,8 +28,8 @@ _MOTION_HEADER = re.compile(
 def read_bvh(path: str | os.PathLike[str]) -> Animation:
     """Reads a BVH file with any channel order.
 
-    Position channels replace a joint's offset. If that would collapse the skeleton, because the
-    file holds displacements below the root, they are added to it.
+    Position channels replace a joint's offset. In some files, those of the joints below the root
+    hold displacements, which would collapse the skeleton. These are added to the offset instead.
 
     Raises:
         ValueError: With the file's name and what is wrong with it.
@@ -129,12 +129,14 @@ def _are_displacements(translations: dict[int, Tensor], offsets: Tensor) -> bool
 
     MakeHuman writes position channels that way.
     """
-    margins = []
+    differences = []
     for joint, translation in translations.items():
         if joint > 0:
             mean = translation.mean(0)
-            margins.append(float(mean.norm() - (mean - offsets[joint]).norm()))
-    return sum(margins) < 0
+            distance_to_zero = mean.norm()
+            distance_to_offset = (mean - offsets[joint]).norm()
+            differences.append(float(distance_to_zero - distance_to_offset))
+    return sum(differences) < 0
 
 
 def _unique_names(joints: list[Joint]) -> list[str]:

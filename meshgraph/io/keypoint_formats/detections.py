@@ -18,7 +18,7 @@ class Detections(NamedTuple):
     joint_names: Sequence[str] = ()
     """Empty unless the file names the joints."""
     usual_layouts: Sequence[str] = ()
-    """The layouts that this format has unless the data speak against it."""
+    """The layouts to assume for this format, unless the poses contradict them."""
 
 
 def with_confidence(points: np.ndarray) -> np.ndarray:

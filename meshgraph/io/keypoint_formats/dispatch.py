@@ -1,4 +1,4 @@
-"""Chooses the reader for a file or folder of keypoints. This is where a new format is named."""
+"""Chooses the reader for a file or folder of keypoints. New formats are added here."""
 
 import json
 from pathlib import Path
@@ -45,7 +45,7 @@ def _parse_json(content: Any) -> Detections:
 
 
 def _read_json(path: Path) -> Detections:
-    """The parsers index the content without checks, and this words the errors that result."""
+    """The parsers index the content without checks; this turns their errors into ValueError."""
     try:
         return _parse_json(json.loads(path.read_bytes()))
     except (json.JSONDecodeError, RecursionError) as error:

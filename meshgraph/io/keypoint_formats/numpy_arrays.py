@@ -12,7 +12,7 @@ from meshgraph.io.files import MAX_BYTES
 from meshgraph.io.keypoint_formats.detections import Detections, with_confidence
 
 _CONFIDENCE_KEYS = ("scores", "keypoint_scores", "confidence")
-_MAX_CONFIDENCE = 10  # AlphaPose's reaches 6
+_MAX_CONFIDENCE = 10  # AlphaPose's confidences go up to 6
 
 # What np.load raises for a damaged file, depending on where the damage is.
 _DAMAGE_ERRORS = (

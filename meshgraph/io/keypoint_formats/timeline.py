@@ -14,7 +14,7 @@ _MAX_FRAME_STEP = 15
 
 class LabelledPose(NamedTuple):
     label: Hashable
-    """That of its frame."""
+    """The label of the pose's frame."""
     pose: np.ndarray
 
 

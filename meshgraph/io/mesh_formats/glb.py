@@ -82,7 +82,7 @@ def _join_meshes(scene: "trimesh.Scene") -> Polygons:
 
     vertex_blocks = [np.zeros((0, 3))]
     corner_blocks = [np.zeros(0, np.int64)]
-    first_vertex = 0  # the number that the latest block's first vertex gets
+    first_vertex = 0  # the index, in the joined mesh, of the latest block's first vertex
     for transform, mesh in _instances(scene):
         if not isinstance(mesh, trimesh.Trimesh):  # points or lines
             continue

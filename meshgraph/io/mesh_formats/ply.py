@@ -1,7 +1,7 @@
 """Stanford PLY, text and binary.
 
 trimesh's reader assumes that all polygons have the corner count of the first, which is not what
-Blender writes, so it only serves for writing.
+Blender writes, so trimesh is used only for writing.
 """
 
 import itertools
@@ -18,9 +18,9 @@ class _Column(NamedTuple):
     """One property of all rows of an element."""
 
     values: np.ndarray
-    """Those of all rows, one row after another."""
+    """The values of all rows, concatenated."""
     counts: np.ndarray
-    """``[rows]``: how many of them each row has."""
+    """``[rows]``: how many values each row has."""
 
 
 class _Layout(NamedTuple):
@@ -81,13 +81,13 @@ def _read_columns(body: bytes, elements: list[Element]) -> dict[str, _Column]:
                 "that its header declares"
             ) from None
 
-        for place, (name, value_type, _) in enumerate(element.properties):
-            counts = layout.counts[:, place]
-            offsets = np.repeat(layout.offsets[:, place], counts)
+        for index, (name, value_type, _) in enumerate(element.properties):
+            counts = layout.counts[:, index]
+            offsets = np.repeat(layout.offsets[:, index], counts)
             offsets += ragged_arange(counts) * value_type.itemsize
-            usual_name = name.replace("vertex_indices", "vertex_index")
+            canonical_name = name.replace("vertex_indices", "vertex_index")
             values = _gather(body, offsets, value_type)
-            columns[f"{element.name}.{usual_name}"] = _Column(values, counts)
+            columns[f"{element.name}.{canonical_name}"] = _Column(values, counts)
         start = layout.end
 
     if body[start:].strip():
@@ -98,7 +98,7 @@ def _read_columns(body: bytes, elements: list[Element]) -> dict[str, _Column]:
 def _find_layout(body: bytes, start: int, element: Element) -> _Layout:
     """Raises ``ValueError`` if the body does not hold all of the element's rows."""
     layout = _uniform_layout(body, start, element)
-    has_lists = any(column.length_type is not None for column in element.properties)
+    has_lists = any(prop.length_type is not None for prop in element.properties)
     if layout is None and has_lists:
         layout = _walk_rows(body, start, element, element.num_rows)
     if layout is None or layout.end > len(body):
@@ -116,10 +116,10 @@ def _uniform_layout(body: bytes, start: int, element: Element) -> _Layout | None
 
     offsets = first_row.offsets + row_size * np.arange(element.num_rows)[:, None]
     counts = np.broadcast_to(first_row.counts, offsets.shape)
-    for place, (_, _, length_type) in enumerate(element.properties):
+    for index, (_, _, length_type) in enumerate(element.properties):
         if length_type is not None:
-            lengths = _gather(body, offsets[:, place] - length_type.itemsize, length_type)
-            if (lengths != counts[:, place]).any():
+            lengths = _gather(body, offsets[:, index] - length_type.itemsize, length_type)
+            if (lengths != counts[:, index]).any():
                 return None
     return _Layout(offsets, counts, end)
 
@@ -151,7 +151,7 @@ def _list_length(body: bytes, offset: int, length_type: np.dtype) -> int:
 
 
 def _gather(body: bytes, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The values that start at these bytes, which need not be aligned."""
+    """The values that start at the byte ``offsets``, which need not be aligned."""
     num_starts = len(body) - dtype.itemsize + 1
     value_at_each_byte = np.ndarray(num_starts, dtype, buffer=body, strides=(1,))
     return value_at_each_byte[offsets]

@@ -43,14 +43,14 @@ class Element(NamedTuple):
 
 class Header(NamedTuple):
     is_text: bool
-    """If so, every type is float64, and the body is to be read as a run of those."""
+    """Whether the body is ASCII. If so, every type is float64, whatever the file declares."""
     elements: list[Element]
     size: int
-    """In bytes."""
+    """The header's length in bytes."""
 
 
 def parse_header(content: bytes) -> Header:
-    """From the whole file's content."""
+    """Parses the header at the start of ``content``, which is the whole file."""
     end_line = _END_LINE.search(content)
     header_bytes = content[: end_line.start()] if end_line else b""
     text = header_bytes.decode("utf-8-sig", errors="replace").lower()

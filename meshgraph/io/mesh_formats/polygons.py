@@ -26,7 +26,7 @@ class Polygons(NamedTuple):
 
 
 def ragged_arange(counts: np.ndarray) -> np.ndarray:
-    """Counts up to each of ``counts`` in turn.
+    """``arange(count)`` for each of ``counts``, concatenated.
 
     Example:
         >>> ragged_arange(np.array([3, 0, 2])).tolist()
