@@ -25,13 +25,13 @@ def checked_features(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor,
 
     shape = query.shape
     if shape == key.shape == value.shape and len(shape) >= 3 and 0 not in shape:
-        return query, key, value  # the usual call, spared the slices below
+        return query, key, value  # a fast path for the usual call
 
     _check_shapes(shape, key.shape, value.shape)
     if key.shape == value.shape and key.shape[:-3] == shape[:-3]:
         return query, key, value
-    common = (*_common_batch(query, key, value), -1, -1, -1)
-    return query.expand(common), key.expand(common), value.expand(common)
+    broadcast_shape = (*_common_batch(query, key, value), -1, -1, -1)
+    return query.expand(broadcast_shape), key.expand(broadcast_shape), value.expand(broadcast_shape)
 
 
 def _check_shapes(query: torch.Size, key: torch.Size, value: torch.Size) -> None:
@@ -69,7 +69,8 @@ def checked_edges(pattern: AttentionPattern | Tensor, query: Tensor, key: Tensor
     check_edge_index(pattern)
     if pattern.device != query.device:
         raise ValueError(f"edge_index is on {pattern.device}, but q is on {query.device}")
-    edge_index = pattern.as_tensor() if hasattr(pattern, "as_tensor") else pattern  # an EdgeIndex
+    # Unwraps PyG's EdgeIndex.
+    edge_index = pattern.as_tensor() if hasattr(pattern, "as_tensor") else pattern
     if is_untraced():  # a trace cannot read the indices, so there the op itself checks them
         return own_edges(find_pattern(edge_index, num_sources, num_targets))
     return edge_index

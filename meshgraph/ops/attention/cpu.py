@@ -16,7 +16,7 @@ from torch import Tensor
 from meshgraph.ops.attention.cpu_backward import differentiate_sources, differentiate_targets
 from meshgraph.ops.attention.cpu_forward import EXP_RUN, attend_tile
 from meshgraph.ops.attention.records import BackwardInputs, Gradients, Inputs, Results
-from meshgraph.ops.attention.scores import DOT, GAT
+from meshgraph.ops.attention.scores import DOT, GAT, KEY_VECTOR
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.pattern.adjacency import Adjacency
 from meshgraph.ops.runtime.cpu.array import Array
@@ -24,10 +24,12 @@ from meshgraph.ops.runtime.cpu.kernel import Kernel, thread_count
 from meshgraph.ops.runtime.cpu.vector import REGISTER_BITS, REGISTER_COUNT
 from meshgraph.ops.runtime.memory import accumulator_dtype
 
-_CACHED_BYTES = 2 << 20  # of one input, for all eight tensors of a step to stay in the cache
-_PREFETCHED_BYTES = 12 << 10  # of one input, on their way at a time
-_LEAST_EDGES_AHEAD = 8
-_MOST_EDGES_AHEAD = 128
+# Up to this size of one input, all eight tensors of a training step stay in the cache.
+_CACHED_BYTES = 2 << 20
+# How much of one input is being prefetched at any time.
+_PREFETCHED_BYTES = 12 << 10
+_MIN_EDGES_AHEAD = 8
+_MAX_EDGES_AHEAD = 128
 _LOWEST = {dtype: torch.finfo(dtype).min for dtype in (torch.float32, torch.float64)}
 
 
@@ -35,13 +37,13 @@ _LOWEST = {dtype: torch.finfo(dtype).min for dtype in (torch.float32, torch.floa
 def _head_group(dtype: torch.dtype, heads: int, channels: int, kind: int) -> int:
     """The most heads that divide ``heads`` and fit in half of the registers.
 
-    GAT and GATv2 hold more at a time, so their heads get a quarter.
+    GAT and GATv2 keep more values in registers, so their heads get only a quarter.
     """
     lanes = REGISTER_BITS // 8 // accumulator_dtype(dtype).itemsize
     registers = REGISTER_COUNT // 2 if kind == DOT else REGISTER_COUNT // 4
     registers_per_head = math.ceil(channels / lanes)
-    most = min(lanes, registers // registers_per_head)
-    return max((group for group in range(1, most + 1) if heads % group == 0), default=1)
+    max_group = min(lanes, registers // registers_per_head)
+    return max((group for group in range(1, max_group + 1) if heads % group == 0), default=1)
 
 
 @functools.cache
@@ -59,12 +61,15 @@ def _kernel(
     )
 
 
-def _edges_ahead(key: Tensor) -> int:
-    """How many edges ahead to prefetch. It halves the time from memory, but slows the cache."""
+def _prefetch_distance(key: Tensor) -> int:
+    """How many edges ahead to prefetch, or 0 for no prefetching.
+
+    Prefetching halves the time for inputs in main memory, but slows down those in the cache.
+    """
     if key.nbytes <= _CACHED_BYTES:
         return 0
     row_bytes = key.shape[-2] * key.shape[-1] * key.itemsize
-    return min(max(_PREFETCHED_BYTES // row_bytes, _LEAST_EDGES_AHEAD), _MOST_EDGES_AHEAD)
+    return min(max(_PREFETCHED_BYTES // row_bytes, _MIN_EDGES_AHEAD), _MAX_EDGES_AHEAD)
 
 
 class _Launcher:
@@ -77,7 +82,7 @@ class _Launcher:
         self.heads = heads
         self.channels = channels
         self.threads = thread_count(2 * self.samples * pattern.size * heads * channels)
-        self.ahead = _edges_ahead(inputs.key)
+        self.prefetch_distance = _prefetch_distance(inputs.key)
 
     def tasks(self, rows: Adjacency) -> int:
         return self.samples * rows.num_tiles
@@ -101,7 +106,7 @@ class _Launcher:
             rows.edge,
             rows.tiles,
             rows.num_tiles,
-            self.ahead,
+            self.prefetch_distance,
             self.heads,
             inputs.factor,
             inputs.keep_scale,
@@ -114,6 +119,7 @@ def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None
     launcher = _Launcher(inputs, pattern)
     rows = pattern.by_target
     weights = results.weights
+    # Scratch space for each thread.
     scores = weights.new_empty((launcher.threads, rows.largest_tile + EXP_RUN, launcher.heads))
     launcher.run(
         attend_tile,
@@ -135,8 +141,8 @@ def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None
 def backward(inputs: BackwardInputs, pattern: AttentionPattern, grads: Gradients) -> None:
     """Fills ``grads`` over targets and then over sources, so that no two tasks add to one row."""
     launcher = _Launcher(inputs, pattern)
-    _over_targets(launcher, pattern.by_target, inputs, grads)
-    _over_sources(launcher, pattern.by_source, inputs, grads)
+    _backward_over_targets(launcher, pattern.by_target, inputs, grads)
+    _backward_over_sources(launcher, pattern.by_source, inputs, grads)
 
 
 def _vector_parts(launcher: _Launcher, rows: Adjacency, grads: Gradients) -> Tensor:
@@ -144,7 +150,7 @@ def _vector_parts(launcher: _Launcher, rows: Adjacency, grads: Gradients) -> Ten
     return grads.vectors.new_zeros(launcher.tasks(rows), launcher.heads, launcher.channels)
 
 
-def _over_targets(
+def _backward_over_targets(
     launcher: _Launcher, rows: Adjacency, inputs: BackwardInputs, grads: Gradients
 ) -> None:
     weights = inputs.saved
@@ -170,10 +176,10 @@ def _over_targets(
         vector_parts,
     )
     if vector_parts is not None:
-        torch.sum(vector_parts, 0, out=grads.vectors[0])
+        torch.sum(vector_parts, 0, out=grads.vectors[0])  # GAT's query vector, or GATv2's only one
 
 
-def _over_sources(
+def _backward_over_sources(
     launcher: _Launcher, rows: Adjacency, inputs: BackwardInputs, grads: Gradients
 ) -> None:
     weights = inputs.saved
@@ -196,4 +202,4 @@ def _over_sources(
         inputs.query_is_value,
     )
     if vector_parts is not None:
-        torch.sum(vector_parts, 0, out=grads.vectors[1])
+        torch.sum(vector_parts, 0, out=grads.vectors[KEY_VECTOR])

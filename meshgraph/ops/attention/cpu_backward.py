@@ -65,17 +65,17 @@ def differentiate_targets(
                 prefetch(grad_out, (b, i + ahead // EDGES_PER_NODE, h))
                 prefetch(grad_query, (b, i + ahead // EDGES_PER_NODE, h))
 
-            # The weights' gradients, which wait in grad_scores, and their weighted mean.
+            # The weights' gradients, kept in grad_scores for now, and their weighted mean.
             grad_out_i = grad_out[b, i, h]
-            mean = full(weights, 0)
+            mean_grad_weight = full(weights, 0)
             for slot in range(begin, end):
                 if ahead:
-                    soon = min(slot + ahead, last_slot_of_graph)
-                    prefetch(weights, (b, edge[soon], h))
-                    prefetch(grad_scores, (b, edge[soon], h))
-                    prefetch(value, (b, source[soon], h))
+                    prefetch_slot = min(slot + ahead, last_slot_of_graph)
+                    prefetch(weights, (b, edge[prefetch_slot], h))
+                    prefetch(grad_scores, (b, edge[prefetch_slot], h))
+                    prefetch(value, (b, source[prefetch_slot], h))
                     if kind == DOT:
-                        prefetch(key, (b, source[soon], h))
+                        prefetch(key, (b, source[prefetch_slot], h))
                 at = (b, edge[slot], h)
                 grad_weight = row_sums(grad_out_i * value[b, source[slot], h])
                 if keep:
@@ -83,18 +83,18 @@ def differentiate_targets(
                 if grad_weights:
                     grad_weight += grad_weights[at]
                 grad_scores[at] = grad_weight
-                mean += weights[at] * grad_weight
+                mean_grad_weight += weights[at] * grad_weight
 
             # Back through the softmax, and then through the score.
             query_i = query[b, i, h]
-            query_sum = full(query, 0)  # the query's gradient, but for a factor
+            query_sum = full(query, 0)  # the query's gradient, before its last factor
             grad_query_term = full(weights, 0)
             grad_vector = full(query, 0)
             query_term = row_sums(query_i * vectors[0, 0, h]) if kind == GAT else full(weights, 0)
             for slot in range(begin, end):
                 at = (b, edge[slot], h)
                 key_j = key[b, source[slot], h]
-                grad_score = weights[at] * (grad_scores[at] - mean)
+                grad_score = weights[at] * (grad_scores[at] - mean_grad_weight)
                 if kind == DOT:
                     query_sum += weigh(grad_score, key_j)
                 elif kind == GAT:
@@ -106,11 +106,11 @@ def differentiate_targets(
                     grad_query_term += grad_score
                 else:
                     sums = gatv2_sums(query_i, key_j, edge_features, at)
-                    gated = weigh(grad_score, leaky_relu_derivative(sums, factor))
-                    query_sum += gated
-                    grad_vector += gated * sums
+                    grad_through_relu = weigh(grad_score, leaky_relu_derivative(sums, factor))
+                    query_sum += grad_through_relu
+                    grad_vector += grad_through_relu * sums
                     if edge_features:
-                        grad_edge_features[at] = gated * vectors[0, 0, h]
+                        grad_edge_features[at] = grad_through_relu * vectors[0, 0, h]
                 grad_scores[at] = grad_score
 
             if kind == DOT:
@@ -162,16 +162,16 @@ def differentiate_sources(
                 if kind == DOT:
                     prefetch(grad_key, (b, j + ahead // EDGES_PER_NODE, h))
 
-            # What reaches the key through the scores.
+            # The key's gradient, through the scores.
             key_j = key[b, j, h]
-            key_sum = full(query, 0)  # the key's gradient, but for a factor
+            key_sum = full(query, 0)  # the key's gradient, before its last factor
             grad_key_term = full(weights, 0)
             for slot in range(begin, end):
                 if ahead:
-                    soon = min(slot + ahead, last_slot_of_graph)
-                    prefetch(grad_scores, (b, edge[soon], h))
+                    prefetch_slot = min(slot + ahead, last_slot_of_graph)
+                    prefetch(grad_scores, (b, edge[prefetch_slot], h))
                     if kind != GAT:
-                        prefetch(query, (b, target[soon], h))
+                        prefetch(query, (b, target[prefetch_slot], h))
                 at = (b, edge[slot], h)
                 if kind == DOT:
                     key_sum += weigh(grad_scores[at], query[b, target[slot], h])
@@ -181,7 +181,7 @@ def differentiate_sources(
                     sums = gatv2_sums(query[b, target[slot], h], key_j, edge_features, at)
                     key_sum += weigh(grad_scores[at], leaky_relu_derivative(sums, factor))
 
-            # In GAT and GATv2 the key is the value, so its gradient starts the value's.
+            # In GAT and GATv2 the key is the value, so its gradient is added to the value's.
             if kind == DOT:
                 grad_key[b, j, h] = key_sum * factor
                 grad_value_j = full(query, 0)
@@ -193,12 +193,12 @@ def differentiate_sources(
             if kind != DOT and query_is_value:
                 grad_value_j += grad_value[b, j, h]  # the query's, from the pass over targets
 
-            # What reaches the value through the weighted sum.
+            # The value's gradient, through the weighted sum.
             for slot in range(begin, end):
                 if ahead:
-                    soon = min(slot + ahead, last_slot_of_graph)
-                    prefetch(weights, (b, edge[soon], h))
-                    prefetch(grad_out, (b, target[soon], h))
+                    prefetch_slot = min(slot + ahead, last_slot_of_graph)
+                    prefetch(weights, (b, edge[prefetch_slot], h))
+                    prefetch(grad_out, (b, target[prefetch_slot], h))
                 weight = weights[b, edge[slot], h]
                 if keep:
                     weight *= keep[b, edge[slot], h] * keep_scale

@@ -1,7 +1,10 @@
 """The forward kernel of sparse attention on the CPU.
 
 As in the formulas, ``i`` is a target and ``j`` a source. ``b`` is the sample, and ``h`` the first
-head of a group. An absent tensor is false.
+head of a group. An optional tensor that was not given tests as false, as in ``if bias:``.
+
+``vectors[0, row, h]`` is a learned vector: row 0 is GAT's query vector or GATv2's only one, and
+row 1 is GAT's key vector. ``ahead`` is the prefetch distance in edges, or 0 for no prefetching.
 """
 
 from __future__ import annotations
@@ -54,7 +57,8 @@ def attend_tile(
 
     Args:
         scores: Scratch space, ``[threads, edges of a tile + EXP_RUN, H]``.
-        lowest: The lowest finite number. A row of -inf then gives zeros and not NaN.
+        lowest: The lowest finite number. The maximum score starts there, so that a row of -inf
+            gives zeros and not NaN.
     """
     b, tile = divmod(task, num_tiles)
     first_node = tiles[tile]
@@ -79,7 +83,7 @@ def attend_tile(
             else:
                 multiplier = vectors[0, 0, h]
 
-            top = full(scores, lowest)
+            max_score = full(scores, lowest)
             for slot in range(begin, end):
                 if ahead:
                     prefetch(key, (b, source[min(slot + ahead, last_slot_of_graph)], h))
@@ -95,9 +99,9 @@ def attend_tile(
                 if kind == GAT:
                     score = leaky_relu(score + query_term, factor)
                 scores[thread, slot - first_slot, h] = score
-                top = where_above(score, top, score, top)
+                max_score = where_above(score, max_score, score, max_score)
             for row in range(begin - first_slot, end - first_slot):
-                scores[thread, row, h] -= top
+                scores[thread, row, h] -= max_score
 
     # Exponentiate the whole tile in full registers.
     runs = reblock(scores, 1, EXP_RUN)
@@ -121,7 +125,8 @@ def attend_tile(
                     weight *= keep[b, edge[slot], h] * keep_scale
                 value_sum += weigh(weight, value[b, source[slot], h])
 
-            # A row's largest term is 1, so only a row without any has a smaller sum.
+            # 1 / max(weight_sum, 1). The highest score adds exp(0) = 1, so the clamp only keeps
+            # a target with no finite score from dividing by zero.
             normalizer = 1 / where_above(1, weight_sum, 1, weight_sum)
             out[b, i, h] = weigh(normalizer, value_sum)
             if weights:

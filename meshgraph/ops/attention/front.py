@@ -1,4 +1,4 @@
-"""The front of sparse attention: checks a call, and hands it to a backend."""
+"""The entry point of sparse attention: checks a call, and hands it to a backend."""
 
 from typing import Literal, NamedTuple, overload
 
@@ -129,7 +129,7 @@ def attend(
     return_weights: bool = False,
 ) -> Tensor | Attention:
     """:func:`sparse_attention` with any of the scores in :mod:`meshgraph.ops.attention.scores`."""
-    same_tensor = query is value  # asked before a cast or a broadcast makes two of it
+    query_is_value = query is value  # first, since a cast or a broadcast makes new tensors
     low_precision = autocast_dtype(query)
     if low_precision and all(x.is_floating_point() for x in (query, key, value)):
         query, key, value = (x.to(low_precision) for x in (query, key, value))
@@ -139,8 +139,8 @@ def attend(
     *batch, _, heads, channels = query.shape
     weights_shape = (*batch, edge_index.shape[1], heads)
     terms = score.terms(query, weights_shape)
-    offered = _DOT_PRODUCT_BACKENDS if terms.kind == DOT else _BACKENDS
-    backend = choose_backend(backend, offered, query, channels=channels)
+    supported_backends = _DOT_PRODUCT_BACKENDS if terms.kind == DOT else _BACKENDS
+    backend = choose_backend(backend, supported_backends, query, channels=channels)
     keep, keep_scale = keep_mask(query, weights_shape, dropout_p)
     differentiable = (query, key, value, terms.bias, terms.vectors, terms.edge_features)
     inputs = Inputs(
@@ -155,7 +155,7 @@ def attend(
         factor=terms.factor,
         keep_scale=keep_scale,
         kind=terms.kind,
-        query_is_value=same_tensor and terms.kind != DOT,
+        query_is_value=query_is_value and terms.kind != DOT,
         return_weights=return_weights,
         for_backward=needs_grad(differentiable),
         backend=backend,
@@ -178,7 +178,7 @@ def attend(
 
 
 def _with_one_batch_dimension(inputs: Inputs) -> Inputs:
-    last_batch_dim = inputs.query.dim() - 4
+    last_batch_dim = inputs.query.dim() - 4  # the one before [targets, H, C]
 
     def flatten_if_given(tensor: Tensor | None) -> Tensor | None:
         return None if tensor is None else tensor.flatten(0, last_batch_dim)

@@ -45,10 +45,11 @@ def _empty_results(inputs: Inputs) -> Results:
 
     num_edges = inputs.edge_index.shape[1] if inputs.return_weights or saves_weights else 0
     weights = allocate(query, (*batch, num_edges, heads), accumulator_dtype(query.dtype))
-    columns = 0
+    num_statistics = 0
     if saves_statistics:
-        columns = 3 if inputs.kind == GAT else 2
-    statistics = weights.new_empty((*batch, num_targets, heads, columns))
+        # The maximum score, the normalizer and, for GAT, the query's term of the scores.
+        num_statistics = 3 if inputs.kind == GAT else 2
+    statistics = weights.new_empty((*batch, num_targets, heads, num_statistics))
     return Results(allocate(query, query.shape), weights, statistics)
 
 
@@ -61,16 +62,16 @@ def _forward(inputs: Inputs) -> Results:
 
 
 def _empty_gradients(inputs: BackwardInputs) -> Gradients:
-    def like(tensor: Tensor | None) -> Tensor:
+    def empty_grad(tensor: Tensor | None) -> Tensor:
         return inputs.query.new_empty(0) if tensor is None else allocate(tensor, tensor.shape)
 
     return Gradients(
-        query=like(None if inputs.query_is_value else inputs.query),
-        key=like(inputs.key if inputs.kind == DOT else None),
-        value=like(inputs.value),
-        bias=like(inputs.saved if inputs.backend == "cpu" else inputs.bias),
-        vectors=like(inputs.vectors),
-        edge_features=like(inputs.edge_features),
+        query=empty_grad(None if inputs.query_is_value else inputs.query),
+        key=empty_grad(inputs.key if inputs.kind == DOT else None),
+        value=empty_grad(inputs.value),
+        bias=empty_grad(inputs.saved if inputs.backend == "cpu" else inputs.bias),
+        vectors=empty_grad(inputs.vectors),
+        edge_features=empty_grad(inputs.edge_features),
     )
 
 
@@ -94,13 +95,13 @@ def _setup(ctx: Any, inputs: Inputs, results: Results) -> None:
 
 
 def twin_gradients(inputs: Inputs, grad_out: Tensor, grad_weights: Tensor | None) -> InputGradients:
-    """Gradients through the plain twin, which can be differentiated again."""
+    """Gradients through the plain PyTorch version, which can be differentiated again."""
 
     def twin(*fields: Any) -> tuple[Tensor, Tensor]:
         return plain.sparse_attention(Inputs(*fields))
 
-    row = differentiable_gradients(twin, inputs, (grad_out, grad_weights))
-    by_name = dict(zip(Inputs._fields, row, strict=True))
+    field_grads = differentiable_gradients(twin, inputs, (grad_out, grad_weights))
+    by_name = dict(zip(Inputs._fields, field_grads, strict=True))
     return InputGradients(*[by_name[name] for name in InputGradients._fields])
 
 
@@ -113,8 +114,8 @@ def _backward(ctx: Any, grad: Results) -> InputGradients:
         return twin_gradients(inputs, grad_out, grad_weights)
 
     if not inputs.for_backward:  # the call expected no backward pass, so it saved nothing
-        repeat = inputs._replace(return_weights=False, for_backward=True)
-        saved = _saved_result(edge_attention(repeat), inputs.backend)
+        rerun_inputs = inputs._replace(return_weights=False, for_backward=True)
+        saved = _saved_result(edge_attention(rerun_inputs), inputs.backend)
 
     grads = _edge_attention_backward(BackwardInputs(*inputs, saved, grad_out, grad_weights))
     return InputGradients(

@@ -1,33 +1,34 @@
-"""Sparse attention by gathering and scattering: the kernels' twin, in PyTorch's own ops."""
+"""Sparse attention by gathering and scattering: the kernels' equivalent in plain PyTorch."""
 
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from meshgraph.ops.attention.records import Inputs
-from meshgraph.ops.attention.scores import GAT
+from meshgraph.ops.attention.scores import GAT, GAT_V2_VECTOR, KEY_VECTOR, QUERY_VECTOR
 from meshgraph.ops.pattern.softmax import edge_softmax
 from meshgraph.ops.runtime.memory import accumulator_dtype
 
 
 def _scores(inputs: Inputs, query: Tensor, key: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """``[..., E, H]``."""
-    if inputs.vectors is None:
+    """The attention logits, ``[..., E, H]``."""
+    if inputs.vectors is None:  # a dot product
         products = query.index_select(-3, target) * key.index_select(-3, source)
         scores = products.sum(-1) * inputs.factor
         return scores if inputs.bias is None else scores + inputs.bias
 
     if inputs.kind == GAT:
-        query_term = (query * inputs.vectors[0]).sum(-1)
-        key_term = (key * inputs.vectors[1]).sum(-1)
+        query_term = (query * inputs.vectors[QUERY_VECTOR]).sum(-1)
+        key_term = (key * inputs.vectors[KEY_VECTOR]).sum(-1)
         scores = query_term.index_select(-2, target) + key_term.index_select(-2, source)
         if inputs.bias is not None:
             scores = scores + inputs.bias
         return leaky_relu(scores, inputs.factor)
 
+    # GATv2.
     sums = query.index_select(-3, target) + key.index_select(-3, source)
     if inputs.edge_features is not None:
         sums = sums + inputs.edge_features
-    return (leaky_relu(sums, inputs.factor) * inputs.vectors[0]).sum(-1)
+    return (leaky_relu(sums, inputs.factor) * inputs.vectors[GAT_V2_VECTOR]).sum(-1)
 
 
 def sparse_attention(inputs: Inputs) -> tuple[Tensor, Tensor]:

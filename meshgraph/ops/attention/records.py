@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
     kind: int = DOT
     """``DOT``, ``GAT`` or ``GAT_V2``."""
     query_is_value: bool = False
-    """Whether GAT or GATv2 was given one tensor as both."""
+    """Whether GAT or GATv2 was given the same tensor as query and as value."""
     return_weights: bool = False
     for_backward: bool = False
     """Whether to compute what the backward pass needs."""
@@ -45,7 +45,7 @@ _FIRST_OPTION = Inputs._fields.index("factor")
 
 
 def tensors_and_options(inputs: Inputs) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The two halves of the record, which ``Inputs(*tensors, *options)`` joins again."""
+    """The tensor fields and the other fields, which ``Inputs(*tensors, *options)`` joins again."""
     return inputs[:_FIRST_OPTION], inputs[_FIRST_OPTION:]
 
 
@@ -53,7 +53,7 @@ class Results(NamedTuple):
     """What the forward kernels fill. A result that nothing will read is empty.
 
     For the backward pass the CPU keeps the weights, which spares it a second set of dot products.
-    A GPU computes faster than it scatters, so it keeps only the statistics.
+    A GPU recomputes them faster than it scatters them, so it keeps only the softmax statistics.
     """
 
     out: Tensor

@@ -18,6 +18,11 @@ DOT = 0
 GAT = 1
 GAT_V2 = 2
 
+# The rows of the learned ``vectors``. GAT has two, and GATv2 one.
+QUERY_VECTOR = 0
+KEY_VECTOR = 1
+GAT_V2_VECTOR = 0
+
 
 class ScoreTerms(NamedTuple):
     """Any score in one form. The fields are those of ``records.Inputs``."""

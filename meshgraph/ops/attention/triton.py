@@ -28,7 +28,7 @@ _VALUES_PER_LANE = 256  # further heads go to other programs
 
 @functools.cache
 def _tiles(kind: int, heads: int, channels: int) -> tuple[Tile, Tile]:
-    """The tile of most nodes, and that of a hub."""
+    """The tile for ordinary nodes, and the tile for a hub (a node of high degree)."""
     width = triton.next_power_of_2(channels)
     aligned = channels % _ALIGNED_CHANNELS == 0
     per_thread = _VALUES_PER_THREAD if aligned else _UNALIGNED_VALUES_PER_THREAD
@@ -41,8 +41,8 @@ def _tiles(kind: int, heads: int, channels: int) -> tuple[Tile, Tile]:
     return tile(lanes, group, hub=False), tile(lanes * group, group=1, hub=True)
 
 
-class _Walk(NamedTuple):
-    """A launch over one side of a graph."""
+class _Launch(NamedTuple):
+    """A kernel launch over a graph's targets, or over its sources."""
 
     rows: Rows
     hub_tasks: int
@@ -57,7 +57,7 @@ class _Walk(NamedTuple):
         launch(
             run_pass,
             self.programs,
-            self.rows.ptr,  # names the device
+            self.rows.ptr,  # selects the device to launch on
             self.rows,
             inputs,
             outputs,
@@ -68,17 +68,17 @@ class _Walk(NamedTuple):
         )
 
 
-def _walk(adjacency: Adjacency, features: Tensor, kind: int) -> _Walk:
+def _plan_launch(adjacency: Adjacency, features: Tensor, kind: int) -> _Launch:
     """The launch over the nodes of ``features``."""
-    *batch, nodes, heads, channels = features.shape
+    *batch, num_nodes, heads, channels = features.shape
     samples = batch[0] if batch else 1
     tile, hub_tile = _tiles(kind, heads, channels)
     hubs = adjacency.hubs
     hub_tasks = 0 if hubs is None else samples * hubs.shape[0]
-    other_tasks = samples * math.ceil(nodes / tile.lanes.value)
+    other_tasks = samples * math.ceil(num_nodes / tile.lanes.value)
     head_groups = math.ceil(heads / tile.group.value)
-    return _Walk(
-        rows=Rows(adjacency.ptr, adjacency.neighbour, adjacency.edge, hubs, nodes, samples),
+    return _Launch(
+        rows=Rows(adjacency.ptr, adjacency.neighbour, adjacency.edge, hubs, num_nodes, samples),
         hub_tasks=hub_tasks,
         tasks=hub_tasks + other_tasks,
         programs=hub_tasks * heads + other_tasks * head_groups,
@@ -108,11 +108,11 @@ def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None
         weights=with_strides(results.weights, rank=3) if results.weights.numel() else None,
         statistics=with_strides(results.statistics, rank=4) if inputs.for_backward else None,
     )
-    targets = _walk(pattern.by_target, inputs.query, inputs.kind)
+    targets = _plan_launch(pattern.by_target, inputs.query, inputs.kind)
     targets.run(attend, _input_views(inputs), result_views)
 
 
-def _vector_parts(vectors: Tensor, targets: _Walk, sources: _Walk) -> Tensor:
+def _vector_parts(vectors: Tensor, targets: _Launch, sources: _Launch) -> Tensor:
     """A row for each task to write its part of the learned vectors' gradient to."""
     shape = (max(targets.tasks, sources.tasks), *vectors.shape)
     every_row_is_written = targets.tasks == sources.tasks
@@ -121,9 +121,10 @@ def _vector_parts(vectors: Tensor, targets: _Walk, sources: _Walk) -> Tensor:
 
 def backward(inputs: BackwardInputs, pattern: AttentionPattern, grads: Gradients) -> None:
     """Fills ``grads``."""
-    targets = _walk(pattern.by_target, inputs.query, inputs.kind)
-    sources = _walk(pattern.by_source, inputs.key, inputs.kind)
+    targets = _plan_launch(pattern.by_target, inputs.query, inputs.kind)
+    sources = _plan_launch(pattern.by_source, inputs.key, inputs.kind)
     statistics = inputs.saved
+    # For each target, the weighted mean of its weights' gradients: FlashAttention's delta.
     means = statistics.new_empty(inputs.query.shape[:-1])
     vector_parts = None
     if inputs.vectors is not None:

@@ -1,4 +1,4 @@
-"""The backward pass along edge lists, which scores the edges again.
+"""The backward pass along edge lists, which recomputes the scores.
 
 It runs over targets and then over sources, so that no two programs add to one row and nothing
 needs atomics.
@@ -73,45 +73,45 @@ def differentiate_targets(
 ) -> None:
     """The queries' gradients, and the means that the pass over sources needs."""
     own, first, end = assign(program, rows, TILE)
-    used = with_edges(own, first, end, TILE)
+    own_with_edges = with_edges(own, first, end, TILE)
     stride: tl.constexpr = TILE.lanes if TILE.hub else 1
     query_vector = load_vector(inputs, QUERY_VECTOR, own, TILE)
     key_vector = load_vector(inputs, KEY_VECTOR, own, TILE)
-    query_term = score_term(load_heads(inputs.query, used, TILE), query_vector, TILE)
-    grad_out = load_heads(grads.out, used, TILE)
-    top = load_scalars(grads.statistics, used, TOP)
-    normalizer = load_scalars(grads.statistics, used, NORMALIZER)
+    query_term = score_term(load_heads(inputs.query, own_with_edges, TILE), query_vector, TILE)
+    grad_out = load_heads(grads.out, own_with_edges, TILE)
+    max_score = load_scalars(grads.statistics, own_with_edges, TOP)
+    normalizer = load_scalars(grads.statistics, own_with_edges, NORMALIZER)
 
     # A score's gradient is weight * (grad_weight - mean). The mean is known only after the last
-    # edge, so what it multiplies is summed apart and then taken off.
+    # edge, so its coefficient is accumulated separately, and the product is subtracted at the end.
     mean = tl.zeros((TILE.lanes, TILE.group), tl.float32)
     grad_query = tl.zeros_like(query_term)
-    per_mean = tl.zeros_like(query_term)
-    longest = tl.max(end - first)
+    mean_coefficient = tl.zeros_like(query_term)
+    max_degree = tl.max(end - first)
     offset = 0
-    while offset < longest:
+    while offset < max_degree:
         source, edge = step(rows, own, first + offset, end, TILE)
         key = load_heads(inputs.key, source, TILE)
         value = load_heads(inputs.value, source, TILE) if TILE.kind == DOT else key
         key_term = score_term(key, key_vector, TILE)
         scored = score_edges(inputs, query_term, key_term, query_vector, edge, TILE)
-        weight = softmax_weight(scored.score, top, normalizer)
+        weight = softmax_weight(scored.score, max_score, normalizer)
 
         weighted_grad = weight * _grad_weight(inputs, grads, grad_out, value, edge)
         mean += weighted_grad
         grad_query += weighted_grad[:, :, None] * scored.by_query
-        per_mean += weight[:, :, None] * scored.by_query
+        mean_coefficient += weight[:, :, None] * scored.by_query
         offset += stride
     mean = merge(mean, TILE)
-    grad_query = merge(grad_query - mean[:, :, None] * per_mean, TILE)
+    grad_query = merge(grad_query - mean[:, :, None] * mean_coefficient, TILE)
 
     store_scalars(grads.means, own, mean)
     if TILE.kind == GAT:  # so far it is the gradient of the query's term
-        once_per_node = Place(own.sample, own.row, own.head, own.mask & used.mask)
+        once_per_node = Place(own.sample, own.row, own.head, own.mask & own_with_edges.mask)
         query = load_heads(inputs.query, once_per_node, TILE)
         _store_vector_grad(grads, QUERY_VECTOR, task, own.head, grad_query * query, TILE)
         grad_query = grad_query * query_vector
-    if grads.query is None:
+    if grads.query is None:  # the query is the value
         store_heads(grads.value, own, grad_query, TILE)
     else:
         store_heads(grads.query, own, grad_query, TILE)
@@ -128,31 +128,31 @@ def differentiate_sources(
 ) -> None:
     """The gradients of the keys, the values and whatever belongs to an edge."""
     own, first, end = assign(program, rows, TILE)
-    used = with_edges(own, first, end, TILE)
+    own_with_edges = with_edges(own, first, end, TILE)
     stride: tl.constexpr = TILE.lanes if TILE.hub else 1
     query_vector = load_vector(inputs, QUERY_VECTOR, own, TILE)
     key_vector = load_vector(inputs, KEY_VECTOR, own, TILE)
-    key = load_heads(inputs.key, used, TILE)
-    value = load_heads(inputs.value, used, TILE) if TILE.kind == DOT else key
+    key = load_heads(inputs.key, own_with_edges, TILE)
+    value = load_heads(inputs.value, own_with_edges, TILE) if TILE.kind == DOT else key
     key_term = score_term(key, key_vector, TILE)
 
     grad_key = tl.zeros_like(key_term)
     grad_value = tl.zeros_like(value)
     grad_vector = tl.zeros_like(value)
-    longest = tl.max(end - first)
+    max_degree = tl.max(end - first)
     offset = 0
-    while offset < longest:
+    while offset < max_degree:
         target, edge = step(rows, own, first + offset, end, TILE)
         grad_out = load_heads(grads.out, target, TILE)
         if TILE.kind == GAT:
             query_term = load_scalars(grads.statistics, target, QUERY_TERM)[:, :, None]
         else:
             query_term = load_heads(inputs.query, target, TILE)
-        top = load_scalars(grads.statistics, target, TOP)
+        max_score = load_scalars(grads.statistics, target, TOP)
         normalizer = load_scalars(grads.statistics, target, NORMALIZER)
         mean = load_scalars(grads.means, target)
         scored = score_edges(inputs, query_term, key_term, query_vector, edge, TILE)
-        weight = softmax_weight(scored.score, top, normalizer)
+        weight = softmax_weight(scored.score, max_score, normalizer)
 
         grad_score = weight * (_grad_weight(inputs, grads, grad_out, value, edge) - mean)
         edge_grad_key = grad_score[:, :, None] * scored.by_key
@@ -160,7 +160,7 @@ def differentiate_sources(
         grad_value += dropout(inputs, weight, edge)[:, :, None] * grad_out
         if TILE.kind == GAT_V2:
             grad_vector += grad_score[:, :, None] * scored.by_vector
-        if grads.bias is not None:  # GAT's lies inside the leaky ReLU, as the key's term does
+        if grads.bias is not None:  # GAT's bias is inside the leaky ReLU, like the key's term
             grad_bias = tl.sum(edge_grad_key, 2) if TILE.kind == GAT else grad_score
             store_scalars(grads.bias, edge, grad_bias)
         if grads.edge_features is not None:

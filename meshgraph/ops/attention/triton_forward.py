@@ -1,4 +1,4 @@
-"""The forward pass along edge lists, with a running softmax.
+"""The forward pass along edge lists, with an online softmax.
 
 It keeps a few numbers for each target and head, and nothing for an edge.
 """
@@ -53,47 +53,47 @@ def attend(
     query_term = score_term(query, query_vector, TILE)
 
     # Both sums are relative to the highest score so far, and are rescaled when that rises.
-    top = tl.full((TILE.lanes, TILE.group), LOWEST, tl.float32)
+    max_score = tl.full((TILE.lanes, TILE.group), LOWEST, tl.float32)
     weight_sum = tl.zeros((TILE.lanes, TILE.group), tl.float32)
     value_sum = tl.zeros((TILE.lanes, TILE.group, TILE.width), tl.float32)
-    longest = tl.max(end - first)
+    max_degree = tl.max(end - first)
     offset = 0
-    while offset < longest:
+    while offset < max_degree:
         source, edge = step(rows, own, first + offset, end, TILE)
         key = load_heads(inputs.key, source, TILE)
         value = load_heads(inputs.value, source, TILE) if TILE.kind == DOT else key
         key_term = score_term(key, key_vector, TILE)
         score = score_edges(inputs, query_term, key_term, query_vector, edge, TILE).score
 
-        new_top = tl.maximum(top, score)
-        rescale = tl.exp(top - new_top)
-        weight = tl.exp(score - new_top)
-        top = new_top
+        new_max = tl.maximum(max_score, score)
+        rescale = tl.exp(max_score - new_max)
+        weight = tl.exp(score - new_max)
+        max_score = new_max
         weight_sum = weight_sum * rescale + weight
         value_sum *= rescale[:, :, None]
         value_sum += dropout(inputs, weight, edge)[:, :, None] * value
         offset += stride
 
-    if TILE.hub:  # its lanes agree on one top, and add up
-        hub_top = tl.broadcast_to(tl.max(top, 0, keep_dims=True), top.shape)
-        rescale = tl.exp(top - hub_top)
-        top = hub_top
+    if TILE.hub:  # rescale its lanes to their common maximum, and sum them
+        hub_max = tl.broadcast_to(tl.max(max_score, 0, keep_dims=True), max_score.shape)
+        rescale = tl.exp(max_score - hub_max)
+        max_score = hub_max
         weight_sum = merge(weight_sum * rescale, TILE)
         value_sum = merge(value_sum * rescale[:, :, None], TILE)
 
     normalizer = 1 / tl.where(weight_sum == 0, 1.0, weight_sum)
     store_heads(results.out, own, value_sum * normalizer[:, :, None], TILE)
     if results.statistics is not None:
-        store_scalars(results.statistics, own, top, TOP)
+        store_scalars(results.statistics, own, max_score, TOP)
         store_scalars(results.statistics, own, normalizer, NORMALIZER)
         if TILE.kind == GAT:
             store_scalars(results.statistics, own, tl.sum(query_term, 2), QUERY_TERM)
 
     if results.weights is not None:  # a second walk, now that the statistics are known
         offset = 0
-        while offset < longest:
+        while offset < max_degree:
             source, edge = step(rows, own, first + offset, end, TILE)
             key_term = score_term(load_heads(inputs.key, source, TILE), key_vector, TILE)
             score = score_edges(inputs, query_term, key_term, query_vector, edge, TILE).score
-            store_scalars(results.weights, edge, softmax_weight(score, top, normalizer))
+            store_scalars(results.weights, edge, softmax_weight(score, max_score, normalizer))
             offset += stride

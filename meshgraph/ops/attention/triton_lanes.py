@@ -1,9 +1,9 @@
 """How a program of the edge kernels walks its share of a graph.
 
 A program works on a tile of lanes x heads x channels. Usually each lane is a node and takes one of
-its edges at a time. A hub would hold its tile up for thousands of steps, so it has a program for
-each head, whose lanes share its edges and are summed at the end. Hubs' programs come first in the
-same launch.
+its edges at a time. A hub (a node of high degree) would stall its tile for thousands of steps, so
+it has a program for each head, whose lanes share its edges and are summed at the end. Hubs'
+programs come first in the same launch.
 
 A ``Place`` here has one sample, a row for each lane, a group of heads and a mask of lanes x heads.
 """
@@ -22,12 +22,12 @@ from meshgraph.ops.runtime.gpu.access import Place
 _HUB_DEGREE = tl.constexpr(HUB_DEGREE)
 
 
-@dataclass(frozen=True, eq=False)  # Triton hashes it at every launch
+@dataclass(frozen=True, eq=False)  # hashed by identity, since Triton hashes it at every launch
 class Tile:
     """What a kernel is compiled for."""
 
     kind: tl.constexpr
-    """Of the score."""
+    """The kind of score: ``DOT``, ``GAT`` or ``GAT_V2``."""
     heads: tl.constexpr
     channels: tl.constexpr
     width: tl.constexpr
@@ -104,7 +104,7 @@ def assign(program: tl.tensor, rows: Rows, TILE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def for_heads(mask: tl.tensor, head: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """A mask of lanes, for each head that exists."""
+    """Broadcasts a mask of lanes to ``[lanes, group]``, and masks out padding heads."""
     if TILE.heads % TILE.group:
         mask = mask & (head < TILE.heads)
     return tl.broadcast_to(mask, (TILE.lanes, TILE.group))

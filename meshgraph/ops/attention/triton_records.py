@@ -25,7 +25,7 @@ class InputViews(NamedTuple):
     factor: float
     keep_scale: float
     end: None = None
-    """A last field that is constant: see ``View``."""
+    """Unused. It works around a Triton bug: see ``View``."""
 
 
 class ResultViews(NamedTuple):
@@ -43,7 +43,7 @@ class GradientViews(NamedTuple):
     out: View
     weights: View | None
     statistics: View
-    """Those that the forward pass wrote."""
+    """Not a gradient: the softmax statistics that the forward pass wrote."""
 
     # They write these.
     means: View
@@ -57,4 +57,4 @@ class GradientViews(NamedTuple):
     """A row for each task, to be summed."""
     edge_features: View | None
     end: None = None
-    """A last field that is constant: see ``View``."""
+    """Unused. It works around a Triton bug: see ``View``."""

@@ -15,8 +15,8 @@ GAT = tl.constexpr(scores.GAT)
 GAT_V2 = tl.constexpr(scores.GAT_V2)
 
 # The rows of the learned vectors. GATv2 has only the first.
-QUERY_VECTOR = tl.constexpr(0)
-KEY_VECTOR = tl.constexpr(1)
+QUERY_VECTOR = tl.constexpr(scores.QUERY_VECTOR)
+KEY_VECTOR = tl.constexpr(scores.KEY_VECTOR)
 
 
 class Scored(NamedTuple):
@@ -24,11 +24,11 @@ class Scored(NamedTuple):
 
     score: tl.tensor
     by_query: tl.tensor
-    """By the query's :func:`score_term`."""
+    """The derivative with respect to the query's :func:`score_term`."""
     by_key: tl.tensor
-    """By the key's :func:`score_term`."""
+    """The derivative with respect to the key's :func:`score_term`."""
     by_vector: tl.tensor
-    """By GATv2's vector."""
+    """The derivative with respect to GATv2's vector."""
 
 
 @triton.jit
@@ -93,6 +93,6 @@ def score_edges(
 def softmax_weight(score: tl.tensor, top: tl.tensor, normalizer: tl.tensor) -> tl.tensor:
     """An edge's weight, from its target's statistics.
 
-    A score that is computed again may round to above the top, so it is capped.
+    Rounding may put a recomputed score above ``top``, the maximum score, so it is clamped.
     """
     return tl.exp(tl.where(score > top, 0.0, score - top)) * normalizer

@@ -39,9 +39,11 @@ def _input_views(inputs: BlockInputs | BlockBackwardInputs) -> InputViews:
 
 
 def _result_views(out: Tensor, statistics: Tensor) -> ResultViews:
-    top, normalizer = statistics.unbind()
+    max_score, normalizer = statistics.unbind()
     return ResultViews(
-        with_strides(out, rank=4), with_strides(top, rank=3), with_strides(normalizer, rank=3)
+        out=with_strides(out, rank=4),
+        top=with_strides(max_score, rank=3),
+        normalizer=with_strides(normalizer, rank=3),
     )
 
 
@@ -54,14 +56,14 @@ def _run(
     """Runs a program for each head of each window of each sample."""
     *batch, _, heads, channels = inputs.query.shape
     samples = batch[0] if batch else 1
-    needs_edge_numbers = inputs.bias is not None or inputs.keep is not None
+    needs_edge_ids = inputs.bias is not None or inputs.keep is not None
     windows = Windows(
         hubs=blocks.hubs,
         rows=blocks.rows,
         ptr=blocks.ptr,
         columns=blocks.columns,
         masks=blocks.masks,
-        edges=blocks.edges if needs_edge_numbers else None,
+        edges=blocks.edges if needs_edge_ids else None,
         samples=samples,
         heads=heads,
     )

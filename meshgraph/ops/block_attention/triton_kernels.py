@@ -1,6 +1,6 @@
-"""The kernels that attend by blocks on tensor cores, with a running softmax and no atomics.
+"""The kernels that attend by blocks on tensor cores, with an online softmax and no atomics.
 
-The backward pass scores the blocks again, over targets and then over sources. ``C`` is the number
+The backward pass recomputes the scores, over targets and then over sources. ``C`` is the number
 of channels of a head, and ``WIDTH`` the power of two that it is padded to.
 """
 
@@ -43,7 +43,7 @@ class InputViews(NamedTuple):
     scale: float
     keep_scale: float
     end: None = None
-    """A last field that is constant: see ``View``."""
+    """Unused. It works around a Triton bug: see ``View``."""
 
 
 class ResultViews(NamedTuple):
@@ -72,7 +72,7 @@ class GradientViews(NamedTuple):
 def _matmul(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     """A product in the dtype of ``right``, summed in float32."""
     left = left.to(right.dtype)
-    if _INTERPRETED:  # NumPy has no bfloat16
+    if _INTERPRETED:  # Triton's interpreter runs on NumPy, which has no bfloat16
         left = left.to(tl.float32)
         right = right.to(tl.float32)
     return tl.dot(left, right, input_precision=_PRECISION)
@@ -100,7 +100,7 @@ def attend(
     query = load_rows(inputs.query, targets, C, WIDTH)
 
     # Both sums are relative to the highest score so far, and are rescaled when that rises.
-    top = tl.full((BLOCK,), LOWEST, tl.float32)
+    max_score = tl.full((BLOCK,), LOWEST, tl.float32)
     weight_sum = tl.zeros((BLOCK,), tl.float32)
     value_sum = tl.zeros((BLOCK, WIDTH), tl.float32)
     while block < end:
@@ -109,10 +109,10 @@ def attend(
         value = load_rows(inputs.value, sources, C, WIDTH)
         scores = _scores(inputs, query, key, edges)
 
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        rescale = tl.exp(top - new_top)
-        weights = tl.exp(scores - new_top[:, None])
-        top = new_top
+        new_max = tl.maximum(max_score, tl.max(scores, 1))
+        rescale = tl.exp(max_score - new_max)
+        weights = tl.exp(scores - new_max[:, None])
+        max_score = new_max
         weight_sum = weight_sum * rescale + tl.sum(weights, 1)
         applied = dropout(inputs, weights, edges)
         value_sum = value_sum * rescale[:, None] + _matmul(applied, value)
@@ -120,7 +120,7 @@ def attend(
 
     normalizer = 1 / tl.where(weight_sum == 0, 1.0, weight_sum)
     store_rows(results.out, targets, value_sum * normalizer[:, None], C, WIDTH)
-    store_scalars(results.top, targets, top)
+    store_scalars(results.top, targets, max_score)
     store_scalars(results.normalizer, targets, normalizer)
 
 
@@ -140,7 +140,7 @@ def differentiate_targets(
     out = load_rows(results.out, targets, C, WIDTH)
     mean = tl.sum(grad_out.to(tl.float32) * out.to(tl.float32), 1)
     store_scalars(grads.means, targets, mean)
-    top = load_scalars(results.top, targets)
+    max_score = load_scalars(results.top, targets)
     normalizer = load_scalars(results.normalizer, targets)
 
     grad_query = tl.zeros((BLOCK, WIDTH), tl.float32)
@@ -149,7 +149,7 @@ def differentiate_targets(
         key = load_rows(inputs.key, sources, C, WIDTH)
         value = load_rows(inputs.value, sources, C, WIDTH)
         scores = _scores(inputs, query, key, edges)
-        weights = tl.exp(scores - top[:, None]) * normalizer[:, None]
+        weights = tl.exp(scores - max_score[:, None]) * normalizer[:, None]
 
         grad_weights = dropout(inputs, _matmul(grad_out, tl.trans(value)), edges)
         grad_scores = weights * (grad_weights - mean[:, None])
@@ -181,11 +181,11 @@ def differentiate_sources(
         targets, edges = read_block(windows, sources, block)
         query = load_rows(inputs.query, targets, C, WIDTH)
         grad_out = load_rows(grads.out, targets, C, WIDTH)
-        top = load_scalars(results.top, targets)
+        max_score = load_scalars(results.top, targets)
         normalizer = load_scalars(results.normalizer, targets)
         mean = load_scalars(grads.means, targets)
         scores = _scores(inputs, key, query, edges)
-        weights = tl.exp(scores - top[None, :]) * normalizer[None, :]
+        weights = tl.exp(scores - max_score[None, :]) * normalizer[None, :]
 
         grad_weights = dropout(inputs, _matmul(value, tl.trans(grad_out)), edges)
         grad_scores = weights * (grad_weights - mean[None, :])

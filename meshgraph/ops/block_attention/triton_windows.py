@@ -21,6 +21,7 @@ class Windows(NamedTuple):
     """The fields of a ``Blocks``, and the batch and heads that it is walked for."""
 
     hubs: int
+    """The number of windows that hold only a hub (a node of high degree)."""
     rows: Tensor
     ptr: Tensor
     columns: Tensor
@@ -69,7 +70,7 @@ def read_block(windows: Windows, own: Place, block: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def load_rows(tensor: tl.tuple, at: Place, C: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
-    """``[16, WIDTH]`` in the tensor's own dtype: the ``C`` channels of each node, and zeros."""
+    """``[16, WIDTH]`` in the tensor's own dtype: each node's ``C`` channels, zero-padded."""
     return access.load(tensor, at.sample, at.row, at.head, at.mask, C, WIDTH)
 
 

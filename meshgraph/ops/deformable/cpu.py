@@ -21,14 +21,15 @@ from meshgraph.ops.runtime.cpu.record import Record
 from meshgraph.ops.runtime.cpu.vector import totals
 from meshgraph.ops.runtime.memory import accumulator_dtype, allocate
 
-type Levels = Any  # a table with a map, its gradient, height, width and place in the scratch
+type Levels = Any  # a row for each level: map, gradient, height, width, offset in the scratch
 type Locations = Any  # [B, Q, H, L, K, 2]
 type Weights = Any  # [B, Q, H, L, K]
 type Queries = Any  # [B, Q, H, C]
 type Pixels = Any  # [threads, P, C]
 
-_AHEAD = 8  # queries to prefetch; one head's data lies too far apart for the hardware to foresee
-_BORDER = 2  # pixels; the end of each row is also the border before the next one
+# The prefetch distance, in queries. One head's data is too far apart for the hardware prefetcher.
+_AHEAD = 8
+_BORDER = 2  # pixels; a row's right border is also the next row's left border
 _MAP_EDGE = _BORDER - 0.5  # a map's edge, where the padded pixels' centres are at 0, 1, 2...
 
 
@@ -63,7 +64,7 @@ def _pad(image: Any, b: int, h: int, height: int, width: int, pixels: Pixels) ->
 
 
 @inline
-def _cell(coordinate: float, size: int) -> tuple[int, float]:
+def _pixel_before(coordinate: float, size: int) -> tuple[int, float]:
     """The padded pixel at or before a coordinate, and how far past it that lies. NaN is outside."""
     position = coordinate * size + _MAP_EDGE
     position = position if position > 0 else 0.0
@@ -103,17 +104,17 @@ def _forward(
         total = full(out, 0)
         for level in range(num_levels):
             _, _, height, width, start = levels[level]
-            pitch = width + _BORDER
+            row_stride = width + _BORDER
             prefetch(locations, (b, q + _AHEAD, h, level))
             prefetch(weights, (b, q + _AHEAD, h, level))
             for k in range(points):
-                x, right = _cell(locations[b, q, h, level, k, 0], width)
-                y, down = _cell(locations[b, q, h, level, k, 1], height)
-                upper = starting_at(scratch, (thread, start + y * pitch + x))
-                lower = starting_at(upper, (0, pitch))
-                top = _interpolate(upper[0, 0], upper[0, 1], right)
-                bottom = _interpolate(lower[0, 0], lower[0, 1], right)
-                total += _interpolate(top, bottom, down) * weights[b, q, h, level, k]
+                x, frac_x = _pixel_before(locations[b, q, h, level, k, 0], width)
+                y, frac_y = _pixel_before(locations[b, q, h, level, k, 1], height)
+                upper = starting_at(scratch, (thread, start + y * row_stride + x))
+                lower = starting_at(upper, (0, row_stride))
+                top = _interpolate(upper[0, 0], upper[0, 1], frac_x)
+                bottom = _interpolate(lower[0, 0], lower[0, 1], frac_x)
+                total += _interpolate(top, bottom, frac_y) * weights[b, q, h, level, k]
         out[b, q, h] = total
 
 
@@ -124,10 +125,10 @@ def _dot_with_pair(grad: Any, pixels: Pixels, left: int) -> tuple[float, float]:
 
 
 @inline
-def _add_to_pair(grad: Any, grad_pixels: Pixels, left: int, weight: float, right: float) -> None:
-    """Shares ``weight * grad`` between the pixel ``left`` and the one after it."""
-    grad_pixels[0, left] += grad * (weight - weight * right)
-    grad_pixels[0, left + 1] += grad * (weight * right)
+def _add_to_pair(grad: Any, grad_pixels: Pixels, left: int, weight: float, frac_x: float) -> None:
+    """Splits ``weight * grad`` between the pixel ``left`` and the one after it."""
+    grad_pixels[0, left] += grad * (weight - weight * frac_x)
+    grad_pixels[0, left + 1] += grad * (weight * frac_x)
 
 
 def _backward(
@@ -150,7 +151,7 @@ def _backward(
     b, h = divmod(task // num_levels, heads)
     level = task % num_levels
     image, grad_image, height, width, _ = levels[level]
-    pitch = width + _BORDER
+    row_stride = width + _BORDER
 
     pixels = starting_at(scratch, thread)
     _pad(image, b, h, height, width, pixels)
@@ -168,25 +169,25 @@ def _backward(
 
         grad = grad_out[b, q, h]
         for k in range(points):
-            x, right = _cell(locations[b, q, h, level, k, 0], width)
-            y, down = _cell(locations[b, q, h, level, k, 1], height)
+            x, frac_x = _pixel_before(locations[b, q, h, level, k, 0], width)
+            y, frac_y = _pixel_before(locations[b, q, h, level, k, 1], height)
             weight = weights[b, q, h, level, k]
-            upper = y * pitch + x
-            lower = upper + pitch
+            upper = y * row_stride + x
+            lower = upper + row_stride
 
             top_left, top_right = _dot_with_pair(grad, pixels, upper)
             bottom_left, bottom_right = _dot_with_pair(grad, pixels, lower)
-            top = _interpolate(top_left, top_right, right)
-            bottom = _interpolate(bottom_left, bottom_right, right)
-            grad_weights[b, q, h, level, k] = _interpolate(top, bottom, down)
+            top = _interpolate(top_left, top_right, frac_x)
+            bottom = _interpolate(bottom_left, bottom_right, frac_x)
+            grad_weights[b, q, h, level, k] = _interpolate(top, bottom, frac_y)
 
-            slope_x = (top_right - top_left) * (1 - down) + (bottom_right - bottom_left) * down
+            slope_x = (top_right - top_left) * (1 - frac_y) + (bottom_right - bottom_left) * frac_y
             slope_y = bottom - top
             grad_locations[b, q, h, level, k, 0] = weight * width * slope_x
             grad_locations[b, q, h, level, k, 1] = weight * height * slope_y
 
-            _add_to_pair(grad, grad_pixels, upper, weight - weight * down, right)
-            _add_to_pair(grad, grad_pixels, lower, weight * down, right)
+            _add_to_pair(grad, grad_pixels, upper, weight - weight * frac_y, frac_x)
+            _add_to_pair(grad, grad_pixels, lower, weight * frac_y, frac_x)
 
     for y in range(height):
         for x in range(width):
@@ -236,8 +237,9 @@ def forward(maps: Sequence[Tensor], locations: Tensor, weights: Tensor, out: Ten
     levels, padded_sizes = _pack_levels(maps, grad_maps=[None] * num_levels)
 
     pixels_copied = samples * heads * sum(padded_sizes)
-    pixels_read = 4 * weights.numel()
+    pixels_read = 4 * weights.numel()  # bilinear sampling reads four pixels
     threads = thread_count((pixels_copied + pixels_read) * channels)
+    # Queries are split only if there are more threads than heads in the whole batch.
     parts = -(-threads // max(samples * heads, 1))
     scratch = allocate(weights, (threads, sum(padded_sizes), channels))
 

@@ -1,4 +1,4 @@
-"""The front of deformable attention: checks and dispatch."""
+"""The entry point of deformable attention: checks and dispatch."""
 
 from collections.abc import Sequence
 

@@ -85,7 +85,7 @@ def _twin(locations: Tensor, weights: Tensor, *maps: Tensor) -> list[Tensor]:
 def _backward(ctx: Any, grad_out: Tensor) -> _Gradients:
     locations, weights, *maps = ctx.saved_tensors
     grads: Sequence[Tensor | None]
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled():  # create_graph=True
         grads = differentiable_gradients(_twin, (locations, weights, *maps), [grad_out])
     else:
         grads = _kernel_gradients(_BackwardInputs(locations, weights, grad_out, ctx.backend, maps))

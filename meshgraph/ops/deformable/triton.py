@@ -14,7 +14,7 @@ from meshgraph.ops.deformable.triton_maps import OUTSIDE, differentiate_maps, pi
 from meshgraph.ops.runtime.gpu.access import load, store, with_strides
 from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 
-_PER_THREAD = 8  # how many of a tile's values each thread holds
+_VALUES_PER_THREAD = 8  # how many of a tile's values each thread holds
 
 
 @triton.jit
@@ -38,10 +38,10 @@ def _corners(
     C: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> tl.tuple:
-    """The four pixels around each lane's point, by rows, and how far right and down it lies."""
+    """The four pixels around each lane's point, by rows, and its fractional x and y among them."""
     height, width = shape
-    x, right = pixel_before(tl.load(locations, exists, OUTSIDE), width)
-    y, down = pixel_before(tl.load(locations + 1, exists, OUTSIDE), height)
+    x, frac_x = pixel_before(tl.load(locations, exists, OUTSIDE), width)
+    y, frac_y = pixel_before(tl.load(locations + 1, exists, OUTSIDE), height)
 
     has_left = (x >= 0) & (x < width)
     has_right = (x >= -1) & (x < width - 1)
@@ -53,7 +53,7 @@ def _corners(
     top_right = load(image, b, pixel + 1, head, has_top & has_right, C, WIDTH)
     bottom_left = load(image, b, pixel + width, head, has_bottom & has_left, C, WIDTH)
     bottom_right = load(image, b, pixel + width + 1, head, has_bottom & has_right, C, WIDTH)
-    return (top_left, top_right, bottom_left, bottom_right), right, down
+    return (top_left, top_right, bottom_left, bottom_right), frac_x, frac_y
 
 
 @triton.jit
@@ -77,14 +77,14 @@ def _forward(
         for k in range(K):
             point = (item * len(maps) + level) * K + k
             weight = tl.load(weights + point, exists, 0.0)
-            pixels, right, down = _corners(
+            pixels, frac_x, frac_y = _corners(
                 maps[level], shapes[level], b, head, locations + 2 * point, exists, C, WIDTH
             )
             top_left, top_right, bottom_left, bottom_right = pixels
-            total += (weight * (1 - down) * (1 - right))[:, None] * top_left
-            total += (weight * (1 - down) * right)[:, None] * top_right
-            total += (weight * down * (1 - right))[:, None] * bottom_left
-            total += (weight * down * right)[:, None] * bottom_right
+            total += (weight * (1 - frac_y) * (1 - frac_x))[:, None] * top_left
+            total += (weight * (1 - frac_y) * frac_x)[:, None] * top_right
+            total += (weight * frac_y * (1 - frac_x))[:, None] * bottom_left
+            total += (weight * frac_y * frac_x)[:, None] * bottom_right
     store(out, b, query, head, exists, total, C, WIDTH)
 
 
@@ -113,13 +113,13 @@ def _differentiate_points(
         height, width = shapes[level]
         first = (item * len(maps) + level) * K
 
-        # A level's results are gathered in registers, since each store makes the threads wait.
+        # A level's results are collected in registers, since each store synchronises the threads.
         grad_weight = tl.zeros((LANES, triton.next_power_of_2(K)), tl.float32)
         grad_x = tl.zeros_like(grad_weight)
         grad_y = tl.zeros_like(grad_weight)
         for k in range(K):
             weight = tl.load(weights + first + k, exists, 0.0)
-            pixels, right, down = _corners(
+            pixels, frac_x, frac_y = _corners(
                 maps[level], shapes[level], b, head, locations + 2 * (first + k), exists, C, WIDTH
             )
             top_left = tl.sum(grad * pixels[0], 1)
@@ -127,20 +127,20 @@ def _differentiate_points(
             bottom_left = tl.sum(grad * pixels[2], 1)
             bottom_right = tl.sum(grad * pixels[3], 1)
 
-            top = (1 - right) * top_left + right * top_right
-            bottom = (1 - right) * bottom_left + right * bottom_right
-            slope_x = (1 - down) * (top_right - top_left) + down * (bottom_right - bottom_left)
+            top = (1 - frac_x) * top_left + frac_x * top_right
+            bottom = (1 - frac_x) * bottom_left + frac_x * bottom_right
+            slope_x = (1 - frac_y) * (top_right - top_left) + frac_y * (bottom_right - bottom_left)
             slope_y = bottom - top
-            sample = (1 - down) * top + down * bottom
-            grad_weight = tl.where(column == k, sample[:, None], grad_weight)
+            sampled = (1 - frac_y) * top + frac_y * bottom
+            grad_weight = tl.where(column == k, sampled[:, None], grad_weight)
             grad_x = tl.where(column == k, (slope_x * weight * width)[:, None], grad_x)
             grad_y = tl.where(column == k, (slope_y * weight * height)[:, None], grad_y)
 
         points = first[:, None] + column
-        stored = exists[:, None] & (column < K)
-        tl.store(grad_weights + points, grad_weight, stored)
+        store_mask = exists[:, None] & (column < K)
+        tl.store(grad_weights + points, grad_weight, store_mask)
         pairs = 2 * points[:, :, None] + tl.arange(0, 2)
-        tl.store(grad_locations + pairs, tl.join(grad_x, grad_y), stored[:, :, None])
+        tl.store(grad_locations + pairs, tl.join(grad_x, grad_y), store_mask[:, :, None])
 
 
 def _run(
@@ -154,8 +154,8 @@ def _run(
     samples, queries, heads, _, points = weights.shape
     items = samples * queries * heads
     channels = maps[0].shape[-1]
-    width = 1 << (channels - 1).bit_length()
-    lanes = lanes_for(width, _PER_THREAD)
+    width = 1 << (channels - 1).bit_length()  # the next power of two
+    lanes = lanes_for(width, _VALUES_PER_THREAD)
     programs = -(-items // lanes)
     images = tuple(with_strides(image.flatten(1, 2), rank=4) for image in maps)
     shapes = tuple(tuple(image.shape[1:3]) for image in maps)

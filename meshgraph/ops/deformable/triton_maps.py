@@ -1,4 +1,4 @@
-"""The gradient of deformable attention by its maps, on a GPU.
+"""The gradient of deformable attention with respect to its maps, on a GPU.
 
 Many points touch one pixel, so the sums are atomic, and those are what takes the time. Where there
 are enough points, they are sorted by their cell, the square between four pixels. A lane then adds a
@@ -22,13 +22,13 @@ from meshgraph.ops.runtime.gpu.launch import lanes_for, launch
 OUTSIDE = tl.constexpr(-2.0)
 """A coordinate, or a position in pixels, that touches no pixel."""
 
-_SORT_FROM = 1 << 20  # points
-_SORT_BELOW = 1 << 30  # points, and cells: sorting numbers them in int32
+_SORT_FROM = 1 << 20  # the fewest points that are worth sorting
+_SORT_BELOW = 1 << 30  # the limit on points and on cells, since the sort indexes them in int32
 _MAX_FIXED_POINT = 2**62
-_MIN_UNIT = 1e-300  # so that a gradient of zeros divides by something
+_MIN_UNIT = 1e-300  # avoids dividing by zero when the gradient is all zeros
 _SORT_TILE = 1024  # points in a program
 _RUN = 32  # sorted points in a lane
-_PER_THREAD = 4  # how many of a tile's values each thread holds
+_VALUES_PER_THREAD = 4  # how many of a tile's values each thread holds
 
 
 class _Points(NamedTuple):
@@ -60,27 +60,27 @@ def pixel_before(coordinate: tl.tensor, size: tl.tensor) -> tl.tuple:
 def _locate(
     points: _Points, point: tl.tensor, exists: tl.tensor, H: tl.constexpr, K: tl.constexpr
 ) -> tl.tuple:
-    """A point's cell or -1, the length of that cell's row, and how far right and down it lies."""
+    """A point's cell or -1, the length of that cell's row, and the point's fractional x and y."""
     L: tl.constexpr = len(points.levels)
     height = tl.zeros(point.shape, tl.int32)
     width = tl.zeros(point.shape, tl.int32)
     start = tl.zeros_like(point)
     for level in tl.static_range(L):
-        here = point // K % L == level
-        height = tl.where(here, points.levels[level][0], height)
-        width = tl.where(here, points.levels[level][1], width)
-        start = tl.where(here, points.levels[level][2], start)
+        on_level = point // K % L == level
+        height = tl.where(on_level, points.levels[level][0], height)
+        width = tl.where(on_level, points.levels[level][1], width)
+        start = tl.where(on_level, points.levels[level][2], start)
 
     location = points.locations + 2 * point.to(tl.int64)
-    x, right = pixel_before(tl.load(location, exists, OUTSIDE), width)
-    y, down = pixel_before(tl.load(location + 1, exists, OUTSIDE), height)
+    x, frac_x = pixel_before(tl.load(location, exists, OUTSIDE), width)
+    y, frac_y = pixel_before(tl.load(location + 1, exists, OUTSIDE), height)
 
     sample = point // points.per_sample
     head = point // (L * K) % H
     row_length = width + 2
     cell = (sample * H + head) * points.pixels + start + (y + 1) * row_length + x + 1
     is_outside = (x < -1) | (y < -1)
-    return tl.where(is_outside, -1, cell), row_length, right, down
+    return tl.where(is_outside, -1, cell), row_length, frac_x, frac_y
 
 
 @triton.jit
@@ -92,7 +92,11 @@ def _sort(
     K: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Without an ``order``, counts each cell's points. With one, ``counts`` are where cells end."""
+    """Either pass of a counting sort.
+
+    Without an ``order``, it counts each cell's points. With one, ``counts`` holds the cumulative
+    counts, and it writes each point to its slot in ``order``.
+    """
     point = tl.program_id(0) * TILE + tl.arange(0, TILE)
     cell = _locate(points, point, point < points.total, H, K)[0]
     if order is None:
@@ -121,7 +125,7 @@ def _add(
 
 
 @triton.jit
-def _extend(
+def _accumulate(
     total: tl.tensor, restart: tl.tensor, share: tl.tensor, grad: tl.tensor, unit: tl.tensor
 ) -> tl.tensor:
     """``total + share * grad``, from zero in lanes that ``restart``; in ``unit``s, if given."""
@@ -170,31 +174,31 @@ def _sum(
         has_channel = exists[:, None] & (channel < C)
         grad = tl.load(grad_out + item[:, None] * C + channel, has_channel, 0.0)
         weight = tl.load(points.weights + point, exists, 0.0)
-        next_cell, next_row_length, right, down = _locate(points, point, exists, H, K)
+        next_cell, next_row_length, frac_x, frac_y = _locate(points, point, exists, H, K)
 
         moved = next_cell != cell
         if RUN > 1:
             _add(sums, cell, row_length, (top_left, top_right, bottom_left, bottom_right), moved, C)
-        top_left = _extend(top_left, moved, weight * (1 - down) * (1 - right), grad, unit)
-        top_right = _extend(top_right, moved, weight * (1 - down) * right, grad, unit)
-        bottom_left = _extend(bottom_left, moved, weight * down * (1 - right), grad, unit)
-        bottom_right = _extend(bottom_right, moved, weight * down * right, grad, unit)
+        top_left = _accumulate(top_left, moved, weight * (1 - frac_y) * (1 - frac_x), grad, unit)
+        top_right = _accumulate(top_right, moved, weight * (1 - frac_y) * frac_x, grad, unit)
+        bottom_left = _accumulate(bottom_left, moved, weight * frac_y * (1 - frac_x), grad, unit)
+        bottom_right = _accumulate(bottom_right, moved, weight * frac_y * frac_x, grad, unit)
         cell = next_cell
         row_length = next_row_length
     _add(sums, cell, row_length, (top_left, top_right, bottom_left, bottom_right), cell >= 0, C)
 
 
 def _fixed_point_unit(weights: Tensor, grad_out: Tensor) -> Tensor | None:
-    """The step in which no pixel's sum can pass 2^62, if sums have to be repeatable."""
+    """In deterministic mode, the fixed-point scale that keeps every pixel's sum within 2^62."""
     if not torch.are_deterministic_algorithms_enabled() or not weights.numel():
         return None
-    weight_of_each_head = weights.abs().sum((1, 3, 4))
+    weight_of_each_head = weights.abs().sum(dim=(1, 3, 4))  # over queries, levels and points
     bound = weight_of_each_head.max().double() * grad_out.abs().max().double()
     return (bound / _MAX_FIXED_POINT).clamp(min=_MIN_UNIT)
 
 
 def _sort_by_cell(points: _Points, cells: int, **shape: int) -> tuple[Tensor, Tensor]:
-    """The numbers of the points that touch a map, by cell; and how many there are."""
+    """The indices of the points that touch a map, sorted by cell; and how many there are."""
     programs = -(-points.total // _SORT_TILE)
     counts = points.weights.new_zeros(cells + 1, dtype=torch.int32)
     launch(_sort, programs, counts, points, counts, None, TILE=_SORT_TILE, **shape)
@@ -236,20 +240,20 @@ def differentiate_maps(
     locations: Tensor, weights: Tensor, grad_out: Tensor, grad_maps: Sequence[Tensor]
 ) -> None:
     """Fills ``grad_maps``. The other tensors are contiguous."""
-    samples, _, heads, _, per_level = weights.shape
+    samples, _, heads, _, points_per_level = weights.shape
     channels = grad_out.shape[-1]
     points = _describe_points(locations, weights, grad_maps)
 
     cells = samples * heads * points.pixels
-    order = inside = None
+    order = num_inside = None
     if points.total >= _SORT_FROM and max(points.total, cells) < _SORT_BELOW:
-        order, inside = _sort_by_cell(points, cells, H=heads, K=per_level)
+        order, num_inside = _sort_by_cell(points, cells, H=heads, K=points_per_level)
 
     unit = _fixed_point_unit(weights, grad_out)
     dtype = torch.float32 if unit is None else torch.int64
     sums = weights.new_zeros((samples, heads, points.pixels, channels), dtype=dtype)
-    width = 1 << (channels - 1).bit_length()
-    lanes = lanes_for(width, _PER_THREAD)
+    width = 1 << (channels - 1).bit_length()  # the next power of two
+    lanes = lanes_for(width, _VALUES_PER_THREAD)
     run = 1 if order is None else _RUN
     programs = -(-points.total // (lanes * run))
     launch(
@@ -258,12 +262,12 @@ def differentiate_maps(
         sums,
         points,
         order,
-        inside,
+        num_inside,
         grad_out,
         sums,
         unit,
         H=heads,
-        K=per_level,
+        K=points_per_level,
         C=channels,
         WIDTH=width,
         LANES=lanes,

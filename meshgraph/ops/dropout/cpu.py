@@ -1,4 +1,4 @@
-"""Dropout masks from a counter-based generator, since PyTorch draws them one number at a time."""
+"""Dropout masks from a parallel counter-based generator, since PyTorch's CPU one is serial."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _kernel() -> Kernel:
 
 
 def fill(keep: Tensor, p: float) -> None:
-    """Makes each entry of ``keep`` false with chance ``p``. PyTorch's generator gives the seed."""
+    """Makes each entry of ``keep`` false with probability ``p``, seeded by PyTorch's generator."""
     count = keep.numel()
     seed = int(torch.randint(2**62, (), device="cpu"))
     threshold = round(p * 2**32)

@@ -31,7 +31,7 @@ class Adjacency:
             self._sort_on_cpu(rows, columns, num_rows)
         else:
             self._sort_on_device(rows, columns, num_rows)
-            # Found now and not on first use, when a CUDA graph might be recording.
+            # Evaluates the cached property now: on first use, a CUDA graph might be capturing.
             self.hubs = self.hubs if find_hubs else None
 
     def _sort_on_cpu(self, rows: Tensor, columns: Tensor, num_rows: int) -> None:
@@ -52,10 +52,10 @@ class Adjacency:
 
     @cached_property
     def hubs(self) -> Tensor | None:
-        """The rows with more than ``HUB_DEGREE`` edges, heaviest first, if there are any."""
+        """The rows with more than ``HUB_DEGREE`` edges, highest degree first, if there are any."""
         degree = self.ptr.diff()
         rows = (degree > HUB_DEGREE).nonzero().flatten()
         if not len(rows):
             return None
-        heaviest_first = degree[rows].argsort(descending=True, stable=True)
-        return rows[heaviest_first].int()
+        by_descending_degree = degree[rows].argsort(descending=True, stable=True)
+        return rows[by_descending_degree].int()

@@ -87,13 +87,15 @@ class AttentionPattern:
 
     @cached_property
     def transposed(self) -> "AttentionPattern":
-        """The pattern with every edge turned round."""
+        """The pattern with every edge reversed."""
         return AttentionPattern(self._edge_index.flip(0), (self.num_targets, self.num_sources))
 
     def with_self_loops(self, count: int) -> tuple["AttentionPattern", Tensor | None]:
-        """The pattern without its self-loops, and then one for each of the first ``count`` nodes.
+        """Removes the self-loops, and then appends one for each of the first ``count`` nodes.
 
-        Also the numbers of the edges that were kept, or ``None`` for all. Both are made once.
+        Returns:
+            The new pattern, and the indices of the edges that were kept (``None`` for all). Both
+            are cached.
         """
         if count not in self._with_loops:
             self._with_loops[count] = self._replace_self_loops(count)
@@ -118,13 +120,14 @@ class AttentionPattern:
 
     @cached_property
     def order(self) -> Tensor:
-        """The nodes in the order that the block backend groups them in: AMD for mesh-like graphs.
+        """The nodes in the order that the block backend groups them in.
 
-        A bipartite pattern keeps its own order, and this lists its targets.
+        For mesh-like graphs that is AMD (approximate minimum degree). A bipartite pattern keeps
+        its own order, and this lists its targets.
         """
         if self.num_sources != self.num_targets:
             return torch.arange(self.num_targets, device=self.device)
-        from meshgraph.ops.pattern.ordering import node_order  # it loads SciPy
+        from meshgraph.ops.pattern.ordering import node_order  # imported late: it loads SciPy
 
         return node_order(self._edge_index, self.num_targets, "auto")
 
@@ -174,7 +177,7 @@ class AttentionPattern:
         )
 
     def to(self, device: torch.device | str) -> "AttentionPattern":
-        """This pattern on ``device``. The copy is made once."""
+        """This pattern on ``device``. The copy is cached."""
         device = torch.device(device)
         if device == self.device:
             return self

@@ -28,7 +28,7 @@ def count_blocks(edge_index: Tensor, num_sources: int) -> int:
     return len((target * num_sources + source).unique())
 
 
-def _occurrences(keys: Tensor) -> Tensor:
+def _earlier_repeats(keys: Tensor) -> Tensor:
     """How many equal keys come before each one."""
     sorted_keys, order = keys.sort(stable=True)
     first_equal = torch.searchsorted(sorted_keys, sorted_keys)
@@ -36,21 +36,21 @@ def _occurrences(keys: Tensor) -> Tensor:
     return torch.empty_like(ranks).scatter_(0, order, ranks)
 
 
-def _places(rows: Tensor, rank: Tensor) -> tuple[Tensor, int]:
-    """Each node's row in the windows, and how many of those hold one hub and nothing else.
+def _window_positions(rows: Tensor, rank: Tensor) -> tuple[Tensor, int]:
+    """Each node's row in the windows, and the number of hubs (nodes of high degree).
 
-    Hubs that shared a window would make one program walk most of the graph.
+    Each hub has a window to itself. If they shared one, its program would walk most of the graph.
     """
     degree = torch.bincount(rows, minlength=len(rank))
     edges_per_window = BLOCK * len(rows) // max(len(rank), 1)
     is_hub = degree > max(HUB_DEGREE, edges_per_window)
-    hubs = int(is_hub.sum())
+    num_hubs = int(is_hub.sum())
 
-    # Hubs come first, the heaviest leading. The other nodes follow by rank.
+    # Hubs come first, by descending degree. The other nodes follow by rank.
     sort_key = torch.where(is_hub, -degree, rank)
     position = sort_key.argsort(stable=True).argsort()
-    rows_left_empty = hubs * (BLOCK - 1)
-    return torch.where(is_hub, position * BLOCK, position + rows_left_empty), hubs
+    rows_left_empty = num_hubs * (BLOCK - 1)
+    return torch.where(is_hub, position * BLOCK, position + rows_left_empty), num_hubs
 
 
 def _assign_slots(
@@ -59,7 +59,7 @@ def _assign_slots(
     """Each edge's slot among the columns of all blocks, and each window's number of blocks."""
     # Edges share a slot if they have the same window, column and number of earlier repeats.
     # That takes two steps, since the three would not fit in one 64-bit key.
-    repeat = _occurrences(rows * num_columns + columns)
+    repeat = _earlier_repeats(rows * num_columns + columns)
     _, window_and_column = (edge_window * num_columns + columns).unique(return_inverse=True)
     keys, packed_slot = (window_and_column * len(rows) + repeat).unique(return_inverse=True)
 
@@ -76,8 +76,8 @@ def _assign_slots(
 class Blocks:
     """Windows of 16 rows, each with only the columns that it uses, 16 to a block.
 
-    Rows and columns are held by the caller's numbers, so kernels gather them and nothing has to be
-    permuted. A repeated edge takes a column of its own.
+    Rows and columns are stored as the caller's node indices, so kernels gather them and nothing
+    has to be permuted. A repeated edge takes a column of its own.
 
     Args:
         rows: ``[E]``, the end of each edge that windows are made of.
@@ -89,20 +89,20 @@ class Blocks:
         ptr: ``[W + 1]``. Window ``w`` owns the blocks ``ptr[w]:ptr[w + 1]``.
         columns: ``[blocks, 16]``, each block's nodes.
         masks: ``[blocks, 16]``. Bit ``r`` says whether that column has an edge to row ``r``.
-        hubs: How many windows hold only a hub. They come first, the heaviest leading.
+        hubs: How many windows hold only a hub. They come first, by descending degree.
     """
 
     def __init__(self, rows: Tensor, columns: Tensor, rank: Tensor, num_columns: int) -> None:
-        places, self.hubs = _places(rows, rank)
+        positions, self.hubs = _window_positions(rows, rank)
         num_windows = self.hubs + -(-(len(rank) - self.hubs) // BLOCK)
         nodes = torch.arange(len(rank), device=rank.device)
-        window_rows = nodes.new_full((num_windows * BLOCK,), -1).scatter_(0, places, nodes)
+        window_rows = nodes.new_full((num_windows * BLOCK,), -1).scatter_(0, positions, nodes)
         self.rows = window_rows.view(-1, BLOCK).int()
 
-        edge_place = places[rows]
-        self._edge_row = edge_place % BLOCK
+        edge_position = positions[rows]
+        self._edge_row = edge_position % BLOCK
         self._edge_slot, blocks_per_window = _assign_slots(
-            rows, columns, edge_place // BLOCK, num_columns, num_windows
+            rows, columns, edge_position // BLOCK, num_columns, num_windows
         )
         self.ptr = torch.nn.functional.pad(blocks_per_window.cumsum(0), (1, 0)).int()
 
@@ -115,5 +115,5 @@ class Blocks:
     def edges(self) -> Tensor:
         """``[blocks, 16 columns, 16 rows]``, flattened: each entry's column in ``edge_index``."""
         table = self.columns.new_zeros(self.columns.numel() * BLOCK)
-        numbers = torch.arange(len(self._edge_slot), dtype=torch.int32, device=table.device)
-        return table.scatter_(0, self._edge_slot * BLOCK + self._edge_row, numbers)
+        edge_ids = torch.arange(len(self._edge_slot), dtype=torch.int32, device=table.device)
+        return table.scatter_(0, self._edge_slot * BLOCK + self._edge_row, edge_ids)

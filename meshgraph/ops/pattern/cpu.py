@@ -1,4 +1,4 @@
-"""Groups edges by one of their ends in linear time, which a new graph at every step needs."""
+"""Groups edges by one of their ends in linear time, since a graph may be new at every step."""
 
 from __future__ import annotations
 

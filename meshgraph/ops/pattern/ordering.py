@@ -36,7 +36,10 @@ def _banded_order(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarra
 
 
 def _amd_order(matrix: scipy.sparse.csr_array) -> np.ndarray:
-    """QDLDL gives its order only with a factorization, which a dominant diagonal makes possible."""
+    """The approximate minimum degree order, from QDLDL.
+
+    QDLDL gives it only with a factorization, so the diagonal is made dominant for one to exist.
+    """
     import qdldl
 
     degree = np.diff(matrix.indptr).astype(float)

@@ -11,10 +11,10 @@ def edge_softmax(scores: Tensor, target: Tensor, num_targets: int) -> Tensor:
     """
     shape = (*scores.shape[:-2], num_targets, scores.shape[-1])
     target_of_score = target.view(-1, 1).expand_as(scores)
-    largest = scores.new_full(shape, torch.finfo(scores.dtype).min)
-    largest = largest.scatter_reduce(-2, target_of_score, scores.detach(), "amax")
+    max_score = scores.new_full(shape, torch.finfo(scores.dtype).min)
+    max_score = max_score.scatter_reduce(-2, target_of_score, scores.detach(), "amax")
 
-    terms = (scores - largest.index_select(-2, target)).exp()
-    total = scores.new_zeros(shape).index_add(-2, target, terms)
+    exp_scores = (scores - max_score.index_select(-2, target)).exp()
+    total = scores.new_zeros(shape).index_add(-2, target, exp_scores)
     divisor = torch.where(total == 0, 1, total)
-    return terms / divisor.index_select(-2, target)
+    return exp_scores / divisor.index_select(-2, target)
