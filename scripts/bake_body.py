@@ -58,8 +58,8 @@ LIMB_BONES = {
 SIDE_PREFIXES = {"Left": "left", "L": "left", "Right": "right", "R": "right"}
 
 # For fitting the joints' regressor:
-POSE_SPREAD = 0.4  # radians
-NUM_CANDIDATES = 600  # the vertices nearest to a joint
+POSE_STD = 0.4  # radians: the standard deviation of the random rotation vectors
+NUM_CANDIDATES = 600  # a joint is regressed from this many nearest vertices at most
 DISTANCE_PENALTY = 0.02
 SUM_PENALTY = 10.0
 
@@ -91,17 +91,17 @@ def sample_adults(model: anny.Anny) -> tuple[Tensor, Tensor]:
 
 
 def principal_components(vertices: Tensor) -> Tensor:
-    """``[S, samples]``: the blends of the samples that give one standard deviation of each."""
+    """``[S, samples]``: the sample weights that give one standard deviation of each component."""
     centred = (vertices - vertices.mean(0)).flatten(1)
     scores = torch.linalg.svd(centred, full_matrices=False).U[:, :NUM_SHAPES]
-    signs = scores[0].sign()  # which the SVD leaves open
+    signs = scores[0].sign()  # the SVD's signs are arbitrary
     return (scores * signs / NUM_SAMPLES**0.5).T
 
 
 def fit_regressor(vertices: Tensor, joints: Tensor, skinning: Tensor, parents: list[int]) -> Tensor:
     """A few non-negative weights for each joint that place it in every sampled shape and pose."""
     generator = torch.Generator().manual_seed(1)
-    rotvecs = POSE_SPREAD * torch.randn(joints.shape, generator=generator).double()
+    rotvecs = POSE_STD * torch.randn(joints.shape, generator=generator).double()
     rotations, posed_joints = forward_kinematics(roma.rotvec_to_rotmat(rotvecs), joints, parents)
     posed = linear_blend_skinning(vertices, skinning, joints, rotations, posed_joints)
 
@@ -150,7 +150,7 @@ def main() -> None:
         "joints": joints.mean(0).float(),
         "shapes": torch.tensordot(components, vertices, dims=1).half(),
         "joint_shapes": torch.tensordot(components, joints, dims=1).float(),
-        # A smaller skinning weight ties one hand to the other.
+        # A lower min_weight would keep stray skinning weights that tie one hand to the other.
         **pack_sparse("skinning", skinning, min_weight=1e-3),
         **pack_sparse("regressor", regressor, min_weight=1e-3),
         **pack_sparse("keypoints", keypoints.regression_weights, min_weight=1e-4),

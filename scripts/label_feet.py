@@ -24,6 +24,8 @@ INPUT_SIZE = 256  # pixels
 LANDMARK_CHANNELS = 5  # x, y, z, visibility and presence
 # BlazePose's numbers for the left leg. The right leg's are one higher.
 LANDMARKS = {"knee": 25, "ankle": 27, "heel": 29, "big_toe": 31}
+KNEE, ANKLE, FOOT = 0, 1, slice(2, None)  # their positions in LANDMARKS
+XY, VISIBILITY = slice(0, 2), 2  # the channels of COCO's keypoints
 
 # BlazePose expects a person to fill a circle around the hips, with a margin around that.
 BODY_BEYOND_JOINTS = 1.15
@@ -31,10 +33,10 @@ CROP_SIDE_IN_RADII = 2.5
 
 COCO_VISIBLE = 2  # the flag of a joint that is labelled and not hidden
 MIN_BOX_SIDE = 70  # pixels along a box's long side
-# In long sides of the box:
-KNEE_REACH = 0.06
-ANKLE_REACH = 0.035
-MIRROR_REACH = 0.04
+# Tolerances, as fractions of the box's long side:
+MAX_KNEE_ERROR = 0.06
+MAX_ANKLE_ERROR = 0.035
+MAX_MIRROR_DISAGREEMENT = 0.04
 
 
 def both_sides(keypoints: np.ndarray, joint: str) -> np.ndarray:
@@ -44,11 +46,12 @@ def both_sides(keypoints: np.ndarray, joint: str) -> np.ndarray:
 
 def labelled_points(keypoints: np.ndarray) -> np.ndarray:
     """``[K, 2]``: the positions of those of ``keypoints`` that have a label."""
-    return keypoints[keypoints[:, 2] > 0, :2]
+    return keypoints[keypoints[:, VISIBILITY] > 0, XY]
 
 
 def long_side(box: np.ndarray) -> float:
-    return (box[2:] - box[:2]).max()
+    top_left, bottom_right = box[:2], box[2:]
+    return (bottom_right - top_left).max()
 
 
 def upright_crop(keypoints: np.ndarray, box: np.ndarray) -> Crop | None:
@@ -94,11 +97,11 @@ def feet_of_legs(legs: np.ndarray, trusted: np.ndarray, image: Image.Image) -> n
 def label_person(
     blazepose: Interpreter, image: Image.Image, keypoints: np.ndarray, box: np.ndarray
 ) -> np.ndarray:
-    """``[6, 3]``. A foot counts if its leg is COCO's, and the mirrored crop gives the same foot."""
+    """``[6, 3]``. A foot is kept if its knee and ankle match COCO's, and a mirrored crop agrees."""
     size = long_side(box)
     knees = both_sides(keypoints, "knee")
     ankles = both_sides(keypoints, "ankle")
-    trusted = (knees[:, 2] > 0) & (ankles[:, 2] >= COCO_VISIBLE)
+    trusted = (knees[:, VISIBILITY] > 0) & (ankles[:, VISIBILITY] >= COCO_VISIBLE)
     crop = upright_crop(keypoints, box)
     if size < MIN_BOX_SIDE or not trusted.any() or crop is None:
         return np.zeros((len(FEET), 3))
@@ -107,12 +110,12 @@ def label_person(
     mirrored = find_legs(blazepose, image, crop._replace(mirrored=True))
     legs = (plain + mirrored) / 2
 
-    knee_error = np.linalg.norm(legs[:, 0] - knees[:, :2], axis=-1)
-    ankle_error = np.linalg.norm(legs[:, 1] - ankles[:, :2], axis=-1)
-    foot_disagreement = np.linalg.norm(plain[:, 2:] - mirrored[:, 2:], axis=-1).max(1)
-    trusted &= knee_error < KNEE_REACH * size
-    trusted &= ankle_error < ANKLE_REACH * size
-    trusted &= foot_disagreement < MIRROR_REACH * size
+    knee_error = np.linalg.norm(legs[:, KNEE] - knees[:, XY], axis=-1)
+    ankle_error = np.linalg.norm(legs[:, ANKLE] - ankles[:, XY], axis=-1)
+    foot_disagreement = np.linalg.norm(plain[:, FOOT] - mirrored[:, FOOT], axis=-1).max(1)
+    trusted &= knee_error < MAX_KNEE_ERROR * size
+    trusted &= ankle_error < MAX_ANKLE_ERROR * size
+    trusted &= foot_disagreement < MAX_MIRROR_DISAGREEMENT * size
     return feet_of_legs(legs, trusted, image)
 
 

@@ -8,18 +8,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 _EPS = 1e-12
-_MIN_VARIANCE = 1e-10  # of the joints' positions; with less, they are one point and fix no scale
+_MIN_VARIANCE = 1e-10  # joints with less variance than this coincide, so no scale can be fitted
 
 
 class Camera(NamedTuple):
     """``pixels = scale * (x, y) + centre``, for metres in camera axes.
 
-    It is a pinhole camera from afar: one with a focal length of ``f`` pixels would be
+    It approximates a distant pinhole camera: one with a focal length of ``f`` pixels would be
     ``f / scale`` metres from the origin.
     """
 
     scale: float
-    """Pixels in a metre."""
+    """Pixels per metre."""
     centre: np.ndarray
     """``[2]``: the pixel on which the origin falls."""
 
@@ -40,14 +40,14 @@ def fit_camera(joints: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         ``[..., 3]``: the scale, then the centre's x and y. It is all zeros where fewer than two
         joints have a weight, or no positive scale fits.
     """
-    share = (weights / weights.sum(-1, keepdim=True).clamp(min=_EPS)).unsqueeze(-1)
-    source = torch.where(share > 0, joints[..., :2], 0)
-    target = torch.where(share > 0, points[..., :2], 0)
-    source_mean = (source * share).sum(-2, keepdim=True)
-    target_mean = (target * share).sum(-2, keepdim=True)
+    weights = (weights / weights.sum(-1, keepdim=True).clamp(min=_EPS)).unsqueeze(-1)
+    source = torch.where(weights > 0, joints[..., :2], 0)
+    target = torch.where(weights > 0, points[..., :2], 0)
+    source_mean = (source * weights).sum(-2, keepdim=True)
+    target_mean = (target * weights).sum(-2, keepdim=True)
 
-    variance = ((source - source_mean).square() * share).sum((-2, -1))
-    covariance = ((source - source_mean) * (target - target_mean) * share).sum((-2, -1))
+    variance = ((source - source_mean).square() * weights).sum((-2, -1))
+    covariance = ((source - source_mean) * (target - target_mean) * weights).sum((-2, -1))
     scale = (covariance / variance.clamp(min=_EPS)).unsqueeze(-1)
     centre = target_mean.squeeze(-2) - scale * source_mean.squeeze(-2)
 

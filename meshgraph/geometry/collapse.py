@@ -16,8 +16,8 @@ _EVENNESS_WEIGHT = 0.01  # a pull towards the merged vertices, which samples fla
 _BORDER_WEIGHT = 10.0
 _AXES = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
-# The least cosine between a face's normal before and after a merge. Each is tried when the one
-# before allows no more merges. The last allows any turn.
+# Thresholds on the cosine between a face's normal before and after a merge, which keep faces from
+# flipping. Each is used once the one before allows no more merges. The last disables the check.
 _MIN_COSINES = (0.3, 0.0, -2.0)
 
 type Fan = list[tuple[int, int]]
@@ -96,13 +96,13 @@ def _keeps_topology(removed_fan: Fan, kept_fan: Fan, kept: int) -> bool:
 
 @jit
 def _face_normal(points: np.ndarray, vertex: int, a: int, b: int) -> Vector3:
-    """Its length is twice the face's area."""
+    """The normal of the face ``vertex``, ``a``, ``b``. Its length is twice the face's area."""
     return cross(difference(points, a, vertex), difference(points, b, vertex))
 
 
 @jit
 def _can_merge(mesh: _Mesh, removed: int, kept: int, min_cosine: float) -> bool:
-    """Whether merging keeps the topology and turns no face too far."""
+    """Whether merging keeps the topology and rotates no face's normal too far."""
     fan = _fan(mesh, removed)
     if not _keeps_topology(fan, _fan(mesh, kept), kept):
         return False
@@ -168,7 +168,7 @@ def _merge_cheapest(mesh: _Mesh, merged_into: np.ndarray, limit: int, min_cosine
         if removed == kept or merged_into[removed] != removed or merged_into[kept] != kept:
             continue
 
-        # Costs only grow, so they are updated when they reach the front. New edges enter at 0.
+        # Costs only grow, so they are updated lazily, when popped. New edges enter with cost 0.
         cost = _merge_cost(mesh, removed, kept)
         if cost > queued_cost:
             heapq.heappush(queue, (cost, removed, kept))
@@ -207,7 +207,7 @@ def _fill_lists_and_quadrics(mesh: _Mesh) -> None:
             for axis in _AXES:
                 _add_plane(mesh, vertex, axis, _EVENNESS_WEIGHT * double_area)
 
-            # A plane that stands upright on a border edge holds the border in place.
+            # A plane through a border edge, perpendicular to its face, holds the border in place.
             for neighbour in (a, b):
                 if _is_border_edge(fan, neighbour):
                     outward = cross(difference(mesh.points, neighbour, vertex), normal)

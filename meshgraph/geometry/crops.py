@@ -9,14 +9,14 @@ from PIL import Image
 from torch import Tensor
 
 PADDING = (124, 116, 104)
-"""What lies outside a picture: ImageNet's mean colour."""
+"""The fill colour for what lies outside a picture: ImageNet's mean."""
 
 _UNIT_SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 _MAX_UNFILTERED_SHRINK = 1.3  # Pillow's affine transform does not filter, so more would alias
 
 
 class Crop(NamedTuple):
-    """A square of ``side`` pixels around ``x``, ``y``, turned by ``angle`` radians."""
+    """A square of ``side`` pixels around ``x``, ``y``, rotated by ``angle`` radians."""
 
     x: float
     y: float
@@ -26,7 +26,7 @@ class Crop(NamedTuple):
 
     @classmethod
     def around(cls, box: np.ndarray, margin: float) -> "Crop":
-        """Centred on the box ``(x0, y0, x1, y1)``, with ``margin`` times its long side."""
+        """Centred on the box ``(x0, y0, x1, y1)``; the side is ``margin`` times its long side."""
         x0, y0, x1, y1 = map(float, box)
         long_side = max(x1 - x0, y1 - y0)
         return cls(x=(x0 + x1) / 2, y=(y0 + y1) / 2, side=margin * long_side)
@@ -57,6 +57,7 @@ class Crop(NamedTuple):
         if (high <= low).any():
             return Image.new(image.mode, (size, size), PADDING)
 
+        # For strong downscaling, that part is first resized with antialiasing.
         if self.side > _MAX_UNFILTERED_SHRINK * size:
             width, height = np.ceil((high - low) * size / self.side).astype(int).tolist()
             box = (*low, *high)
@@ -77,5 +78,5 @@ class Crop(NamedTuple):
 
 
 def pixels(image: Image.Image) -> Tensor:
-    """An RGB picture as bytes ``[3, height, width]``."""
+    """An RGB picture as a uint8 tensor ``[3, height, width]``."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)

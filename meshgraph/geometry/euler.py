@@ -9,7 +9,7 @@ from torch import Tensor
 
 _AXES = "XYZ"
 _ORDERS = ["ZXY", *map("".join, itertools.permutations("YXZ"))]  # the preferred one first
-_SAFE_SINE = math.sin(math.radians(65))  # of the middle angle, which locks at 90 degrees
+_SAFE_SINE = math.sin(math.radians(65))  # gimbal lock is at a middle angle of 90 degrees
 
 
 def euler_to_rotmat(angles: Tensor, order: str) -> Tensor:
@@ -17,7 +17,7 @@ def euler_to_rotmat(angles: Tensor, order: str) -> Tensor:
     identity = torch.eye(3, dtype=angles.dtype).expand(*angles.shape[:-1], 3, 3)
     columns = list(identity.unbind(-1))
     for axis, angle in zip(order, angles.unsqueeze(-2).unbind(-1), strict=True):
-        # A turn about one axis mixes the columns of the other two.
+        # A rotation about one axis mixes the columns of the other two.
         i = (_AXES.index(axis) + 1) % 3
         j = (_AXES.index(axis) + 2) % 3
         cos, sin = angle.cos(), angle.sin()
@@ -33,7 +33,7 @@ def wrap(angles: Tensor) -> Tensor:
 
 
 def _gimbal_lock_risk(rotations: Tensor, order: str) -> float:
-    """The largest sine of the middle angle. All orders that are safe have the same risk."""
+    """The largest sine of the middle angle, clamped from below so that all safe orders tie."""
     row = _AXES.index(order[0])
     column = _AXES.index(order[2])
     largest_sine = float(rotations[:, row, column].abs().max())
@@ -59,6 +59,6 @@ def euler_curves(rotations: Tensor) -> tuple[str, Tensor]:
     order = min(_ORDERS, key=lambda order: _gimbal_lock_risk(rotations, order))
     angles = _stay_on_branch(roma.rotmat_to_euler(order, rotations))
 
-    # Summing the shortest steps lets a curve run on beyond pi.
+    # Unwraps the angles: summing the shortest steps lets a curve run on beyond pi.
     steps = wrap(angles.diff(dim=0))
     return order, torch.cat([angles[:1], steps]).cumsum(0)

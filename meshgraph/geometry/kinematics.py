@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def parents_first(parents: Sequence[int]) -> list[int]:
-    """The joints that hang from a root (parent -1), each after its parent."""
+    """The joints reachable from a root (parent -1), in topological order: parents first."""
     children: dict[int, list[int]] = {}
     for joint, parent in enumerate(parents):
         children.setdefault(parent, []).append(joint)
@@ -31,9 +31,9 @@ def forward_kinematics(
     Returns:
         World rotations ``[..., J, 3, 3]`` and positions ``[..., J, 3]``.
     """
-    batch = torch.broadcast_shapes(rotations.shape[:-3], rest_joints.shape[:-2])
-    world_rotations = list(rotations.expand(*batch, -1, 3, 3).unbind(-3))
-    rest = rest_joints.expand(*batch, -1, 3).unbind(-2)
+    batch_shape = torch.broadcast_shapes(rotations.shape[:-3], rest_joints.shape[:-2])
+    world_rotations = list(rotations.expand(*batch_shape, -1, 3, 3).unbind(-3))
+    rest = rest_joints.expand(*batch_shape, -1, 3).unbind(-2)
     positions = list(rest)
 
     for joint in parents_first(parents):
@@ -41,8 +41,8 @@ def forward_kinematics(
         if parent < 0:
             continue
         bone = (rest[joint] - rest[parent]).unsqueeze(-2)
-        turned_bone = (world_rotations[parent] * bone).sum(-1)
-        positions[joint] = positions[parent] + turned_bone
+        rotated_bone = (world_rotations[parent] * bone).sum(-1)
+        positions[joint] = positions[parent] + rotated_bone
         world_rotations[joint] = world_rotations[parent] @ world_rotations[joint]
     return torch.stack(world_rotations, -3), torch.stack(positions, -2)
 
@@ -63,7 +63,7 @@ def linear_blend_skinning(
     translations = joints - (rotations * rest_joints.unsqueeze(-2)).sum(-1)
     transforms = torch.cat([rotations.mT, translations.unsqueeze(-2)], dim=-2)
 
-    # Vertices go last, so that every step below runs along long rows: each part is [..., 3, N].
+    # The vertex axis goes last, where it vectorises. Columns and translation are [..., 3, N].
     blended = transforms.movedim(-3, -1) @ weights.T
     *columns, translation = blended.unbind(-3)
     coordinates = vertices.mT.contiguous().unbind(-2)

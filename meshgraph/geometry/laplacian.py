@@ -12,7 +12,7 @@ def _half_cotangents(vertices: Tensor, start: Tensor, end: Tensor) -> Tensor:
 
     ``start`` and ``end`` ``[3, F]`` are the ends of the edge opposite each corner.
     """
-    coordinates = vertices.mT.contiguous()  # faces go last, so that every step runs along long rows
+    coordinates = vertices.mT.contiguous()  # puts the long axis last, where it vectorises
     edges = coordinates[..., end] - coordinates[..., start]  # [..., axis, corner, face]
 
     first_edge, second_edge, _ = edges.unbind(-2)
@@ -22,7 +22,7 @@ def _half_cotangents(vertices: Tensor, start: Tensor, end: Tensor) -> Tensor:
     degenerate = double_area <= rounding_error
 
     # The cotangent is the dot product of a corner's two edges over their cross product's length.
-    dot_products = -(edges.roll(1, -2) * edges.roll(2, -2)).sum(-3)
+    dot_products = -(edges.roll(shifts=1, dims=-2) * edges.roll(shifts=2, dims=-2)).sum(-3)
     divisor = torch.where(degenerate, 1, double_area)  # keeps the gradient finite
     factor = torch.where(degenerate, 0, 0.5 / divisor)
     return dot_products * factor.unsqueeze(-2)
@@ -47,8 +47,8 @@ def cotangent_laplacian(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor
     check_mesh(vertices, faces)
     num_vertices = vertices.shape[-2]
     corners = faces.T.long()
-    start = corners.roll(-1, 0)
-    end = corners.roll(-2, 0)
+    start = corners.roll(shifts=-1, dims=0)
+    end = corners.roll(shifts=-2, dims=0)
 
     # Each corner weighs the edge opposite it, in both directions. Edges go first, for coalesce.
     edge_index = torch.stack([start, end]).flatten(1)
@@ -76,7 +76,7 @@ def taubin_smooth(
 ) -> Tensor:
     r"""Removes noise from a surface while keeping its volume. Differentiable.
 
-    Each iteration moves every vertex towards the mean of its neighbours, first by the share
+    Each iteration moves every vertex towards the mean of its neighbours, first by the factor
     ``shrink`` (:math:`\lambda`) and then by ``inflate`` (:math:`\mu < -\lambda`).
 
     Args:
@@ -101,11 +101,11 @@ def smooth_along(
     first_edge = degree.cumsum(0) - degree
     has_neighbours = (degree > 0).to(vertices.dtype).unsqueeze(1)
 
-    # One row for each vertex holds its coordinates in all samples.
+    # The batch is folded into the columns, [N, batch * 3], so embedding_bag can average neighbours.
     vertices_first = vertices.movedim(-2, 0)
     rows = vertices_first.flatten(1)
     for _ in range(iterations):
         for step in (shrink, inflate):
-            mean = torch.nn.functional.embedding_bag(source, rows, first_edge, mode="mean")
+            mean = torch.nn.functional.embedding_bag(source, rows, offsets=first_edge, mode="mean")
             rows = rows.lerp(mean, step * has_neighbours)
     return rows.view(vertices_first.shape).movedim(0, -2).contiguous()

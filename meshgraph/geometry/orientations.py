@@ -25,7 +25,7 @@ def rotation_from_axes(exact: Tensor, hint: Tensor, axes: str = "xy") -> Tensor:
     first_axis, second_axis = ("xyz".index(axis) for axis in axes)
     third_axis = 3 - first_axis - second_axis
 
-    # A tiny step along the axes gives an answer even if the directions are zero or parallel.
+    # Gram-Schmidt. A tiny offset keeps it defined even if the directions are zero or parallel.
     nudge = _NUDGE * torch.eye(3, dtype=exact.dtype, device=exact.device)
     first = normalize(exact + nudge[first_axis], dim=-1)
     hint = hint + nudge[second_axis] + nudge[third_axis] / 3

@@ -74,13 +74,13 @@ def _project(
         if survivor == point:
             continue
 
-        least = np.inf
+        min_squared_distance = np.inf
         for slot in range(nearby_ptr[survivor], nearby_ptr[survivor + 1]):
             face = nearby_faces[slot]
             a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
             squared_distance, weight_b, weight_c = _closest_on_triangle(points, point, a, b, c)
-            if squared_distance < least:
-                least = squared_distance
+            if squared_distance < min_squared_distance:
+                min_squared_distance = squared_distance
                 corners[point] = (a, b, c)
                 weights[point] = (max(1 - weight_b - weight_c, 0.0), weight_b, weight_c)
     return corners, weights
@@ -103,5 +103,6 @@ def project_to_faces(
     incidence = scipy.sparse.csr_array(
         (entries, (faces.ravel(), face_of_corner)), shape=(len(points), len(faces))
     )
+    # [N, F]: from each vertex to its faces, to their corners, and to those corners' faces.
     nearby = incidence @ incidence.T @ incidence
     return _project(points, faces, merged_into, nearby.indptr, nearby.indices)

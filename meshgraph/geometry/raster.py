@@ -28,9 +28,10 @@ def _pixel_span(origin: float, offset_b: float, offset_c: float, size: int) -> t
 def _fill_triangles(
     points: np.ndarray, faces: np.ndarray, values: np.ndarray, out: np.ndarray, depth: np.ndarray
 ) -> None:
+    """Interpolates ``values`` into ``out`` ``[H, W, C]``, with ``depth`` as the z-buffer."""
     height, width = depth.shape
     for face in range(len(faces)):
-        # Positions are taken from the corner a.
+        # Positions are relative to the corner a.
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
         ax, ay = points[a, 0], points[a, 1]
         bx, by = points[b, 0] - ax, points[b, 1] - ay
@@ -107,7 +108,7 @@ def draw_mesh(picture: Image.Image, points: Tensor, faces: Tensor, colours: Tens
 
     width, height = ((bottom_right - top_left) * _SUPERSAMPLING).tolist()
     points_in_box = (points - pad(top_left, (0, 1))) * _SUPERSAMPLING
-    opaque_colours = pad(colours.clamp(0, 1), (0, 1), value=1)
+    opaque_colours = pad(colours.clamp(0, 1), (0, 1), value=1)  # appends an alpha of 1
     rgba = opaque_colours * 255 + 0.5  # the half makes the cast to bytes round
     samples, _ = rasterize(points_in_box, faces, rgba, height, width)
 

@@ -16,7 +16,7 @@ def blend(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     if x.is_floating_point():
         weight = weight.to(x.dtype)
 
-    # One row for each vertex holds its values in all samples, so that one index moves them all.
+    # The batch is folded into the columns, [N, batch * C], so each gather copies whole rows.
     vertices_first = x.movedim(-2, 0)
     rows = vertices_first.flatten(1)
     out = rows.index_select(0, index[:, 0]) * weight[:, :1]
@@ -33,7 +33,7 @@ class VertexMap(torch.nn.Module):
 
     Args:
         index: ``[M, K]``, the old vertices of each new one.
-        weight: ``[M, K]``, their shares.
+        weight: ``[M, K]``, the weight of each of those old vertices.
         num_inputs: ``N``.
     """
 
@@ -68,9 +68,9 @@ class VertexMap(torch.nn.Module):
 
     def pull_back(self, rows: Tensor) -> Tensor:
         """``rows @ map``: turns a regressor ``[J, M]`` on new vertices into one on old vertices."""
-        shares = (rows.unsqueeze(-1) * self.weight).flatten(-2)
-        out = shares.new_zeros(*rows.shape[:-1], self.shape[1])
-        return out.index_add(-1, self.index.flatten(), shares)
+        weighted = (rows.unsqueeze(-1) * self.weight).flatten(-2)
+        out = weighted.new_zeros(*rows.shape[:-1], self.shape[1])
+        return out.index_add(-1, self.index.flatten(), weighted)
 
     def to_dense(self) -> Tensor:
         return self.weight.new_zeros(self.shape).scatter_add(1, self.index, self.weight)
@@ -124,7 +124,7 @@ def decimate(vertices: Tensor, faces: Tensor, num_vertices: int) -> Level:
     kept = torch.from_numpy(np.flatnonzero(is_kept)).unsqueeze(1)
     down = VertexMap(kept, torch.ones_like(kept, dtype=vertices.dtype), num_fine)
 
-    coarse_index = torch.from_numpy(is_kept.cumsum() - 1)  # of each fine vertex that is kept
+    coarse_index = torch.from_numpy(is_kept.cumsum() - 1)  # the new index of each kept vertex
     corners, weights = project_to_faces(points, kept_faces, merged_into)
     up_weight = torch.from_numpy(weights).to(vertices.dtype)
     up = VertexMap(coarse_index[corners], up_weight, num_vertices)

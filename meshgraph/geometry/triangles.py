@@ -24,8 +24,8 @@ def check_mesh(vertices: Tensor, faces: Tensor) -> None:
     num_vertices = vertices.shape[-2]
     lowest, highest = map(int, faces.aminmax())
     if lowest < 0 or highest >= num_vertices:
-        culprit = lowest if lowest < 0 else highest
-        raise IndexError(f"faces name vertex {culprit}, but there are {num_vertices} vertices")
+        bad_index = lowest if lowest < 0 else highest
+        raise IndexError(f"faces name vertex {bad_index}, but there are {num_vertices} vertices")
 
 
 def mesh_edges(faces: Tensor, num_vertices: int) -> Tensor:
@@ -48,7 +48,7 @@ def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Unit normals ``[..., N, 3]``, weighted by area. They are 0 for a vertex with no face."""
     check_mesh(vertices, faces)
     a, b, c = (vertices.index_select(-2, corner) for corner in faces.T)
-    face_normals = torch.linalg.cross(b - a, c - a)  # as long as twice the area
+    face_normals = torch.linalg.cross(b - a, c - a)  # each has the length of twice the area
 
     normals = torch.zeros_like(vertices)
     for corner in faces.T:

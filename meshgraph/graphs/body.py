@@ -21,17 +21,17 @@ from meshgraph.graphs.smpl import load_smpl
 from meshgraph.graphs.transforms import mesh_graph
 
 
-def _moved(item: Any, device: torch.device | str | None, dtype: torch.dtype | None) -> Any:
+def _to_recursive(item: Any, device: torch.device | str | None, dtype: torch.dtype | None) -> Any:
     """``item`` with all its tensors on ``device``, and its floats as ``dtype``."""
     if isinstance(item, Tensor):
         return item.to(device, dtype if item.is_floating_point() else None)
     if isinstance(item, VertexMap):
         return copy.deepcopy(item).to(device, dtype)
     if isinstance(item, dict):
-        return {key: _moved(value, device, dtype) for key, value in item.items()}
+        return {key: _to_recursive(value, device, dtype) for key, value in item.items()}
     if is_dataclass(item) and not isinstance(item, Skeleton | type):
         values = {field.name: getattr(item, field.name) for field in fields(item)}
-        return replace(item, **_moved(values, device, dtype))
+        return replace(item, **_to_recursive(values, device, dtype))
     return item
 
 
@@ -44,7 +44,7 @@ class Body:
         faces: ``[F, 3]``.
         skeleton: The joints that are nodes of :meth:`attention_graph`.
         regressor: ``[J, N]``, which gives those joints from vertices.
-        rig: The bones that :meth:`pose` turns. There may be more of them than joints.
+        rig: The bones that :meth:`pose` rotates. There may be more of them than joints.
         down: On a coarsened body, the map from the vertices of the body that it was made from.
         up: The map back to them.
 
@@ -96,8 +96,8 @@ class Body:
     def to(
         self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
     ) -> "Body":
-        """A copy on another device, or with other floats."""
-        return _moved(self, device, dtype)
+        """A copy on another device, or with another floating-point dtype."""
+        return _to_recursive(self, device, dtype)
 
     @property
     def joints(self) -> Tensor:
@@ -109,8 +109,8 @@ class Body:
         """``[N, J]``: the rig's skinning weights, gathered onto the joints. Rows sum to 1."""
         masks = bones_of_joints(self.rig, self.skeleton, self.joints)
         owned = masks.owned.to(self.vertices.dtype)
-        shares = owned / owned.sum(1, keepdim=True)
-        return self.rig.skinning @ shares
+        bone_to_joint = owned / owned.sum(1, keepdim=True)
+        return self.rig.skinning @ bone_to_joint
 
     def pose(
         self, rotations: Rotations, shape: Tensor | None = None, translation: Tensor | None = None

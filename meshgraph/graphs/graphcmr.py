@@ -35,7 +35,7 @@ def _refit_rows(up: csr_array, coarse: np.ndarray, fine: np.ndarray) -> csr_arra
             raise ValueError(f"row {row} of U is empty")
         weights += (1 - weights.sum()) / len(weights)
 
-        # The least correction in terms of the centred corners keeps the sum.
+        # With centred corners, the minimum-norm correction sums to 0, so the row still sums to 1.
         corners = coarse[up.indices[entries]]
         centred = corners - corners.mean(0)
         residual = fine[row] - weights @ corners

@@ -1,4 +1,4 @@
-"""Ties another set of joints to a rig: where they are, and which vertices are theirs."""
+"""Maps another skeleton onto a rig: its joints' regressor, and the bones that go with each."""
 
 from typing import NamedTuple
 
@@ -33,18 +33,18 @@ def joint_regressor(rig: Rig, skeleton: Skeleton) -> Tensor:
 class BoneMasks(NamedTuple):
     """Masks ``[R, J]`` over a rig's bones and another skeleton's joints.
 
-    A joint stands for the rig's bone of its name, or else the nearest. A bone that no joint reaches
-    counts as part of its nearest ancestor that one does.
+    Each joint is matched with the rig's bone of the same name, or else with the nearest bone. A
+    bone that no joint reaches copies the row of its nearest ancestor that is reached.
     """
 
     reached: Tensor
-    """The bone that the joint stands for, and that bone's parent."""
+    """The joint's matched bone, and that bone's parent."""
     owned: Tensor
-    """What the joint reaches, except the bones that other joints stand for."""
+    """The bones that the joint reaches, except those matched only with other joints."""
 
 
 def _matching_bones(rig: Rig, skeleton: Skeleton, joints: Tensor) -> list[int]:
-    """The bone that each joint stands for."""
+    """The bone that each joint is matched with: the one of the same name, or else the nearest."""
     bones = torch.cdist(joints, rig.joints).argmin(1).tolist()
     for joint, name in enumerate(skeleton.names):
         if name in rig.skeleton.names:
@@ -55,14 +55,14 @@ def _matching_bones(rig: Rig, skeleton: Skeleton, joints: Tensor) -> list[int]:
 def bones_of_joints(rig: Rig, skeleton: Skeleton, joints: Tensor) -> BoneMasks:
     """The bones that go with each joint of ``skeleton``, at rest at ``joints`` ``[J, 3]``."""
     parents = rig.skeleton.parents
-    stands_for = torch.zeros(len(parents), len(skeleton), dtype=torch.bool)
-    reached = torch.zeros_like(stands_for)
+    matched = torch.zeros(len(parents), len(skeleton), dtype=torch.bool)
+    reached = torch.zeros_like(matched)
     for joint, bone in enumerate(_matching_bones(rig, skeleton, joints)):
-        stands_for[bone, joint] = True
+        matched[bone, joint] = True
         reached[bone, joint] = True
         if parents[bone] >= 0:
             reached[parents[bone], joint] = True
-    owned = torch.where(stands_for.any(1, keepdim=True), stands_for, reached)
+    owned = torch.where(matched.any(1, keepdim=True), matched, reached)
 
     # A root that no joint reaches goes to the closest joints below it: the hips.
     root, *descendants = parents_first(parents)

@@ -69,14 +69,14 @@ class Rig:
             rotations = self._stack_by_name(rotations)
         rotations = torch.as_tensor(rotations).to(self.joints)
 
-        count = len(self.skeleton)
-        if rotations.shape[-3:] == (count, 3, 3):
+        num_joints = len(self.skeleton)
+        if rotations.shape[-3:] == (num_joints, 3, 3):
             return rotations
-        if rotations.shape[-2:] == (count, 3):
+        if rotations.shape[-2:] == (num_joints, 3):
             return roma.rotvec_to_rotmat(rotations)
         raise ValueError(
-            f"the rig has {count} joints, so rotations must have shape [..., {count}, 3] or "
-            f"[..., {count}, 3, 3], got {list(rotations.shape)}"
+            f"the rig has {num_joints} joints, so rotations must have shape "
+            f"[..., {num_joints}, 3] or [..., {num_joints}, 3, 3], got {list(rotations.shape)}"
         )
 
     def _apply_shape(self, vertices: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,9 +87,9 @@ class Rig:
                 f"shape must be [..., S] with S up to {len(self.shapes)}, got {list(shape.shape)}"
             )
 
-        count = shape.shape[-1]
-        vertices = vertices + torch.tensordot(shape, self.shapes[:count], dims=1)
-        joints = self.joints + torch.tensordot(shape, self.joint_shapes[:count], dims=1)
+        num_shapes = shape.shape[-1]
+        vertices = vertices + torch.tensordot(shape, self.shapes[:num_shapes], dims=1)
+        joints = self.joints + torch.tensordot(shape, self.joint_shapes[:num_shapes], dims=1)
         return vertices, joints
 
     def pose(self, vertices: Tensor, rotations: Rotations, shape: Tensor | None) -> Posed:

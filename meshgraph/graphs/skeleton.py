@@ -104,7 +104,7 @@ class Skeleton:
             points: A tensor or NumPy array, in which NaN marks a missing joint.
             to: The other layout.
             confidence: Whether the last channel is a confidence. A derived joint then takes the
-                least of its parts', and a missing one has 0.
+                lowest confidence of the joints that it is derived from, and a missing one has 0.
         """
         x: Any = points if isinstance(points, Tensor) else torch.from_numpy(np.array(points))
         if x.dim() < 2 or x.shape[-2] != len(self):
@@ -118,12 +118,12 @@ class Skeleton:
         result = (parts * conversion.weight.to(x)).sum(-2)
 
         if confidence:
-            least_confidence = parts[..., -1:].amin(-2)
-            is_present = (least_confidence > 0) & result.isfinite().all(-1, keepdim=True)
+            min_confidence = parts[..., -1:].amin(-2)
+            is_present = (min_confidence > 0) & result.isfinite().all(-1, keepdim=True)
             # A joint that is only copied keeps its position, even if it is missing.
             has_position = is_present | conversion.is_copied.to(x.device)
             position = result[..., :-1].where(has_position, torch.nan)
-            result = torch.cat([position, least_confidence.where(is_present, 0)], -1)
+            result = torch.cat([position, min_confidence.where(is_present, 0)], -1)
         return result if isinstance(points, Tensor) else result.numpy()
 
     def to_networkx(self) -> "nx.DiGraph":

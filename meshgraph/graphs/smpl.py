@@ -15,7 +15,7 @@ from meshgraph.pickles import read_arrays
 
 _REQUIRED = ("v_template", "f", "weights", "J_regressor", "kintree_table")
 _OPTIONAL = ("shapedirs", "posedirs")
-_ANY = -1  # in an expected shape
+_ANY = -1  # in an expected shape, matches any size
 
 _FINGERS = [
     f"{side}_{finger}{knuckle}"
@@ -26,7 +26,7 @@ _FINGERS = [
 
 
 def _joint_names(count: int) -> list[str]:
-    """The names in the family that has ``count`` joints, or else numbers."""
+    """The joint names of the SMPL variant that has ``count`` joints, or else numbered names."""
     smpl = list(Skeleton.named("smpl24").names)
     without_hands = [name for name in smpl if name not in ("left_hand", "right_hand")]
     smpl_h = [*without_hands, *_FINGERS]
@@ -65,7 +65,7 @@ def _read_blend_shapes(arrays: dict[str, Any], key: str, num_vertices: int, coun
 
 def _read_rig(arrays: dict[str, Any], vertices: Tensor) -> Rig:
     parents = _read_floats(arrays, "kintree_table", (2, _ANY))[0].long().tolist()
-    parents = [-1, *parents[1:]]  # the file has the root's as an unsigned integer
+    parents = [-1, *parents[1:]]  # the file stores the root's -1 as an unsigned integer
     num_joints = len(parents)
     num_vertices = len(vertices)
     regressor = _read_floats(arrays, "J_regressor", (num_joints, num_vertices))

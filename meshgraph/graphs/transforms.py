@@ -75,10 +75,10 @@ class ReorderNodes(BaseTransform):
         for key in node_keys:
             data[key] = _permuted(data, key, order)
 
-        new_number = order.argsort()
+        new_index = order.argsort()
         for key in _INDEX_KEYS:
             if key in data:
-                data[key] = new_number[data[key]]
+                data[key] = new_index[data[key]]
 
         if "node_index" not in node_keys:  # an earlier one was permuted with the other attributes
             data.node_index = order

@@ -11,31 +11,34 @@ import numpy as np
 from meshgraph.ops.runtime.jit import jit
 
 MAX_PEAKS = 128
-"""Of each joint, so also the most people. A peak's id is ``joint * MAX_PEAKS + rank``."""
+"""The most peaks kept for each joint, which also limits the number of people.
+
+A peak's id is ``joint * MAX_PEAKS + rank``.
+"""
 
 _MAX_JOINTS = 63  # the joints that a person has are the bits of an int64
-_MIN_JOINTS = 3  # of a person
-_SCORED_JOINTS = 6  # a face and shoulders will do
+_MIN_JOINTS = 3  # a person with fewer joints is dropped
+_SCORED_JOINTS = 6  # how many joints a score averages: few, so that face and shoulders suffice
 
-# Both are low, since a weak joint counts only if a limb leads to it.
+# Both thresholds are low, since a weak joint counts only if a limb leads to it.
 _MIN_PEAK = 0.01
 _MIN_AFFINITY = 0.03
 
 _EPS = 1e-12
-_MAX_PEAK_GAIN = 1.25  # how much higher than its cell a peak may be
+_MAX_PEAK_GAIN = 1.25  # the largest ratio of a refined peak's height to its cell's value
 
 # The field is read in the middle of each of nine equal pieces of a limb, the central one first.
 _SAMPLE_ORDER = (4, 2, 0, 7, 5, 3, 1, 8, 6)
-_EARLY_SAMPLES = 3  # after which a hopeless limb is given up
-_CROSSING_PENALTY = 0.3  # on a field that runs across a limb, and so belongs to another
+_EARLY_SAMPLES = 3  # a limb whose affinity is too low after this many samples is rejected
+_CROSSING_PENALTY = 0.3  # penalises a field perpendicular to the limb, which is another limb's
 
-_CONFIDENT_SCORE = 0.8  # a person with this score is never taken for a double
-_DOUBLE_DISTANCE = 0.13  # in sizes of the person: two joints this near are the same
+_CONFIDENT_SCORE = 0.8  # a person with this score is never dropped as a duplicate
+_DUPLICATE_DISTANCE = 0.13  # in sizes of the person: two joints this near are the same
 
 
 @jit
 def _is_local_maximum(heatmap: np.ndarray, y: int, x: int) -> bool:
-    """Among the cell's eight neighbours. Of equal cells, the first in reading order counts."""
+    """Whether the cell beats its eight neighbours. A tie goes to the first in row-major order."""
     height, width = heatmap.shape
     value = heatmap[y, x]
     is_maximum = True
@@ -49,7 +52,7 @@ def _is_local_maximum(heatmap: np.ndarray, y: int, x: int) -> bool:
 
 @jit
 def _fit_gaussian(before: float, value: float, after: float) -> tuple[float, float]:
-    """Where the Gaussian through three cells has its top, and that top's height over ``value``."""
+    """Fits a Gaussian to three cells: its peak's offset, and the peak's ratio to ``value``."""
     left_drop = np.log(value / max(before, _EPS))
     right_drop = np.log(value / max(after, _EPS))
     offset = (left_drop - right_drop) / (2 * max(left_drop + right_drop, _EPS))
@@ -59,7 +62,7 @@ def _fit_gaussian(before: float, value: float, after: float) -> tuple[float, flo
 
 @jit
 def _refine_peak(heatmap: np.ndarray, y: int, x: int) -> tuple[float, float, float]:
-    """The x, y and confidence of the peak in a cell, to a fraction of that cell."""
+    """The x, y and confidence of the peak in a cell, with sub-cell precision."""
     height, width = heatmap.shape
     value = heatmap[y, x]
     dx = dy = 0.0
@@ -99,7 +102,7 @@ def _affinity(fields: np.ndarray, limb: int, x: float, y: float, dx: float, dy: 
         column = int(x + fraction * dx)
         field_x = fields[2 * limb, row, column]
         field_y = fields[2 * limb + 1, row, column]
-        if length < 1:  # too short to have a direction, so any limb that has one comes first
+        if length < 1:  # no direction: half the field's magnitude, to rank below longer limbs
             return np.sqrt(field_x * field_x + field_y * field_y) / 2
 
         along = field_x * dx + field_y * dy
@@ -199,7 +202,7 @@ def group_people(
         heatmaps: ``[J, h, w]``, from 0 to 1, for up to 63 joints.
         fields: ``[2 L, h, w]``: the x and y of each limb's direction.
         limbs: ``[L, 2]``, the joints at which each limb starts and ends.
-        threshold: The least :func:`person_scores` of a person, who also needs three joints.
+        threshold: The minimum :func:`person_scores` of a person, who also needs three joints.
     """
     limbs = np.ascontiguousarray(limbs, np.int64)
     _check_shapes(heatmaps, fields, limbs)
@@ -220,29 +223,31 @@ def person_scores(people: np.ndarray) -> np.ndarray:
 
 
 def without_doubles(people: np.ndarray, mirrored: Sequence[int]) -> np.ndarray:
-    """Drops a doubtful person who mostly lies on an earlier one, as is or with sides exchanged.
+    """Drops duplicates: low-scoring people who mostly overlap an earlier one, as is or mirrored.
 
-    A network that cannot tell front from back sees both.
+    A network that cannot tell front from back detects a person twice, with left and right swapped.
 
     Args:
         people: ``[P, J, 3]``, as :func:`group_people` gives them.
         mirrored: Each joint's counterpart on the other side.
     """
-    doubtful = np.flatnonzero(person_scores(people) < _CONFIDENT_SCORE)
-    if len(people) < 2 or not len(doubtful):
+    suspects = np.flatnonzero(person_scores(people) < _CONFIDENT_SCORE)
+    if len(people) < 2 or not len(suspects):
         return people
 
-    points = np.where(people[..., 2:] > 0, people[..., :2], np.nan)
+    xy, confidence = people[..., :2], people[..., 2]
+    is_visible = confidence > 0
+    points = np.where(is_visible[..., None], xy, np.nan)
     extents = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)  # fmax and fmin skip NaN
     sizes = extents.max(1)
 
-    # These are [person, doubtful person, joint].
-    distance = np.linalg.norm(points[:, None] - points[doubtful], axis=-1)
-    mirrored_distance = np.linalg.norm(points[:, None, mirrored] - points[doubtful], axis=-1)
-    is_near = np.fmin(distance, mirrored_distance) < _DOUBLE_DISTANCE * sizes[:, None, None]
+    # These are [person, suspect, joint].
+    distance = np.linalg.norm(points[:, None] - points[suspects], axis=-1)
+    mirrored_distance = np.linalg.norm(points[:, None, mirrored] - points[suspects], axis=-1)
+    is_near = np.fmin(distance, mirrored_distance) < _DUPLICATE_DISTANCE * sizes[:, None, None]
 
-    num_visible = (people[doubtful, :, 2] > 0).sum(-1)
+    num_visible = is_visible[suspects].sum(-1)
     covers_half = 2 * is_near.sum(-1) >= num_visible
-    is_earlier = np.arange(len(people))[:, None] < doubtful
-    is_double = (covers_half & is_earlier).any(0)
-    return np.delete(people, doubtful[is_double], axis=0)
+    is_earlier = np.arange(len(people))[:, None] < suspects
+    is_duplicate = (covers_half & is_earlier).any(0)
+    return np.delete(people, suspects[is_duplicate], axis=0)

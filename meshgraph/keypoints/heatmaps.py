@@ -1,4 +1,4 @@
-"""Between points and maps of where they may be. Points run from 0 to 1 across a map."""
+"""Converts between points and heatmaps. Coordinates run from 0 to 1 across a map."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,9 @@ def cell_offsets(points: Tensor, height: int, width: int) -> tuple[Tensor, Tenso
     """From points to the cells' centres, in cells: x ``[..., 1, W]`` and y ``[..., H, 1]``."""
     columns = torch.arange(width, device=points.device) + 0.5
     rows = torch.arange(height, device=points.device) + 0.5
-    dx = columns - points[..., :1] * width
-    dy = rows - points[..., 1:] * height
+    x, y = points[..., :1], points[..., 1:]
+    dx = columns - x * width
+    dy = rows - y * height
     return dx.unsqueeze(-2), dy.unsqueeze(-1)
 
 
@@ -29,7 +30,7 @@ def gaussian_maps(points: Tensor, height: int, width: int, sigma: float) -> Tens
 
 
 def find_peaks(heatmaps: Tensor) -> tuple[Tensor, Tensor]:
-    """The highest peak of each map ``[..., H, W]``, to a fraction of a cell.
+    """The highest peak of each map ``[..., H, W]``, with sub-cell precision.
 
     Mean shift from the highest cell finds it, so a second peak elsewhere does not pull on it.
 

@@ -1,4 +1,4 @@
-"""Draws the heatmaps and part affinity fields that a pose machine should give.
+"""Draws the heatmaps and part affinity fields that are a pose machine's training targets.
 
 Positions are in cells of the maps, and the first cell's centre is at 0.5.
 """
@@ -9,7 +9,7 @@ from meshgraph.ops.runtime.jit import jit
 
 _RELATIVE_SIGMA = 0.035  # a Gaussian's width, in sizes of the person
 _MIN_SIGMA = 0.8  # cells
-_REACH = 4  # sigmas, beyond which nothing is drawn
+_REACH = 4  # Gaussians and fields are truncated at this many sigmas
 _MIN_LENGTH = 1e-6
 
 # A limb's field has length 1 up to one sigma from the limb, and fades linearly from there.
@@ -60,15 +60,16 @@ def _draw_limb(
             distance = np.hypot(x - along * dx, y - along * dy) / sigma
             if distance < nearest[row, column]:
                 nearest[row, column] = distance
-                strength = min(max(1 + _FADE_PER_SIGMA - _FADE_PER_SIGMA * distance, 0.0), 1.0)
-                field[0, row, column] = strength / length * dx
-                field[1, row, column] = strength / length * dy
+                magnitude = min(max(1 + _FADE_PER_SIGMA - _FADE_PER_SIGMA * distance, 0.0), 1.0)
+                field[0, row, column] = magnitude / length * dx
+                field[1, row, column] = magnitude / length * dy
 
 
 @jit
 def _draw_people(
     maps: np.ndarray, people: np.ndarray, sigmas: np.ndarray, limbs: np.ndarray
 ) -> None:
+    """Fills ``maps`` as :func:`draw_maps` describes. A joint is (x, y, confidence)."""
     num_joints = people.shape[1]
     _, height, width = maps.shape
     nearest = np.full((len(limbs), height, width), np.inf)

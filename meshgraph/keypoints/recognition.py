@@ -34,11 +34,11 @@ _NEIGHBOURS = {
     "right_big_toe": ["right_ankle"],
 }
 
-_MAX_MISFIT = 0.45  # in radii of the pose
-# A layout wins if every other one's misfit is this many times as large, plus the margin.
+_MAX_ERROR = 0.45  # in radii of the pose: its joints' RMS distance from their centre
+# A layout wins if every other one's error is this many times as large, plus the margin.
 _RIVAL_FACTOR = 1.6
 _RIVAL_MARGIN = 0.05
-_MAX_POSES = 300  # that are looked at
+_MAX_POSES = 300  # more poses than this are subsampled
 
 
 def layout_of_names(names: Sequence[str]) -> str | None:
@@ -51,46 +51,48 @@ def layout_of_names(names: Sequence[str]) -> str | None:
     return None
 
 
-def _misfit(poses: np.ndarray, skeleton: Skeleton) -> float:
+def _layout_error(poses: np.ndarray, skeleton: Skeleton) -> float:
     """How far joints are from their neighbours, in radii of the pose, if read as ``skeleton``.
 
     It is the mean over the worst third of the joints, or NaN if none can be checked.
     """
-    missing = np.repeat(poses[..., 2:] <= 0, 2, axis=-1)
-    points = np.ma.masked_where(missing, poses[..., :2])
+    xy, confidence = poses[..., :2], poses[..., 2:]
+    missing = np.repeat(confidence <= 0, 2, axis=-1)
+    points = np.ma.masked_where(missing, xy)
     radius = np.ma.sqrt(points.var(1).sum(-1))
 
-    median_gaps = []
+    median_distances = []
     for joint, neighbours in _NEIGHBOURS.items():
         if not {joint, *neighbours} <= set(skeleton.names):
             continue
         middle = sum(points[:, skeleton.index(name)] for name in neighbours) / len(neighbours)
         offset = points[:, skeleton.index(joint)] - middle
-        gaps = np.ma.sqrt((offset**2).sum(-1)) / radius
-        known_gaps = gaps.compressed()
-        if len(known_gaps):
-            median_gaps.append(float(np.median(known_gaps)))
+        distances = np.ma.sqrt((offset**2).sum(-1)) / radius
+        known_distances = distances.compressed()
+        if len(known_distances):
+            median_distances.append(float(np.median(known_distances)))
 
-    if not median_gaps:
+    if not median_distances:
         return float("nan")
-    num_worst = len(median_gaps) // 3 + 1
-    return float(np.mean(sorted(median_gaps)[-num_worst:]))
+    num_worst = len(median_distances) // 3 + 1
+    return float(np.mean(sorted(median_distances)[-num_worst:]))
 
 
 def _sample_complete_poses(poses: np.ndarray) -> np.ndarray:
     """An even sample of the half of the poses that show the most joints."""
-    num_visible = (poses[..., 2] > 0).sum(1)
+    confidence = poses[..., 2]
+    num_visible = (confidence > 0).sum(1)
     complete = poses[num_visible >= np.quantile(num_visible, 0.5)]
     step = len(complete) // _MAX_POSES + 1
     return complete[::step]
 
 
-def _clear_winner(misfits: dict[str, float]) -> str | None:
+def _clear_winner(errors: dict[str, float]) -> str | None:
     """The layout that fits well, and much better than every other one."""
-    for layout, misfit in misfits.items():
-        rivals = [misfits[other] for other in misfits if other != layout]
-        bar = _RIVAL_FACTOR * misfit + _RIVAL_MARGIN
-        if misfit < _MAX_MISFIT and all(rival > bar for rival in rivals):
+    for layout, error in errors.items():
+        rivals = [errors[other] for other in errors if other != layout]
+        threshold = _RIVAL_FACTOR * error + _RIVAL_MARGIN
+        if error < _MAX_ERROR and all(rival > threshold for rival in rivals):
             return layout
     return None
 
@@ -99,8 +101,8 @@ def recognize_layout(poses: np.ndarray, expected: str | None = None) -> str:
     """The layout of ``poses`` ``[D, J, 3]``: x, y and confidence of ``D`` detections.
 
     Args:
-        expected: The layout that the file's format usually has for this many joints. It stands
-            unless the data speak for another.
+        expected: The layout that the file's format usually has for this many joints. It is
+            returned unless another layout fits clearly better.
 
     Raises:
         ValueError: If no layout fits, or the data do not decide between two.
@@ -113,13 +115,13 @@ def recognize_layout(poses: np.ndarray, expected: str | None = None) -> str:
         )
 
     sample = _sample_complete_poses(poses)
-    misfits = {layout: _misfit(sample, Skeleton.named(layout)) for layout in candidates}
-    winner = _clear_winner(misfits)
+    errors = {layout: _layout_error(sample, Skeleton.named(layout)) for layout in candidates}
+    winner = _clear_winner(errors)
     if winner is not None:
         return winner
 
-    if expected in misfits:
-        is_beaten = any(_RIVAL_FACTOR * misfit < misfits[expected] for misfit in misfits.values())
+    if expected in errors:
+        is_beaten = any(_RIVAL_FACTOR * error < errors[expected] for error in errors.values())
         if not is_beaten:
             return expected
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_SWAP_COST = 1.2  # body sizes of movement that exchanging the sides for one second must save
+# The penalty for each second of swapped frames, in body sizes: a swap must save more movement.
+_SWAP_COST = 1.2
 
 
 def _movement(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -19,6 +20,7 @@ def _cheapest_swaps(switch_costs: list[float], swap_cost: float) -> np.ndarray:
     """
     # How much more the best path that ends swapped costs than the best that ends kept.
     extra_cost = swap_cost
+    # Backpointers: whether the best path to a kept, or a swapped, frame comes from a swapped one.
     swapped_before_kept = []
     swapped_before_swapped = []
     for switch_cost in switch_costs:
@@ -38,12 +40,12 @@ def _cheapest_swaps(switch_costs: list[float], swap_cost: float) -> np.ndarray:
 
 
 def swapped_frames(left: np.ndarray, right: np.ndarray, size: float, fps: float) -> np.ndarray:
-    """``[T]``: the frames to exchange for the least movement, if most frames are correct.
+    """``[T]``: where swapping left and right minimises movement, if most frames are correct.
 
     Args:
         left: ``[T, J, 2]``, the left arm or leg, with NaN where a joint is missing.
         right: The same for the other side.
-        size: The body's, in the same units.
+        size: The body's size, in the same units.
     """
     crossing = _movement(left, right) + _movement(right, left)
     extra_movement = crossing - _movement(left, left) - _movement(right, right)

@@ -4,13 +4,14 @@ import numpy as np
 from scipy import ndimage
 
 _MIN_SIGMA = 0.1  # frames; a narrower Gaussian changes nothing
-_GAUSSIAN_REACH = 4  # sigmas, as in SciPy
+_GAUSSIAN_TRUNCATE = 4  # sigmas: the default of SciPy's gaussian_filter1d
 
-# An outlier is farther from the median of the frames around it than a distance plus some steps.
+# A point is an outlier if it is farther from its running median than _OUTLIER_DISTANCE plus
+# _OUTLIER_STEPS times its median step, the distance that it moves in a frame.
 _OUTLIER_WINDOW = 5  # frames
 _OUTLIER_DISTANCE = 0.1  # metres
 _OUTLIER_STEPS = 2
-_STEP_WINDOW = 11  # frames over which a point's usual step is found
+_STEP_WINDOW = 11  # frames over which the median step is taken
 
 # In seconds:
 _LIGHT_SIGMA = 0.03
@@ -48,7 +49,7 @@ def blur_in_time(values: np.ndarray, sigma: float) -> np.ndarray:
     if sigma < _MIN_SIGMA:
         return values
 
-    margin = min(int(_GAUSSIAN_REACH * sigma) + 1, len(values) - 1)
+    margin = min(int(_GAUSSIAN_TRUNCATE * sigma) + 1, len(values) - 1)
     pad_width = [(0, 0)] * values.ndim
     pad_width[0] = (margin, margin)
     padded = np.pad(values, pad_width, mode="reflect", reflect_type="odd")
@@ -72,9 +73,9 @@ def _replace_outliers(points: np.ndarray) -> np.ndarray:
     """Replaces a point that leaps away and back within two frames by the median around it."""
     median = ndimage.median_filter(points, size=(_OUTLIER_WINDOW, 1, 1), mode="nearest")
     steps = _step_lengths(points)
-    usual_step = ndimage.median_filter(steps, size=(_STEP_WINDOW, 1), mode="nearest")
+    median_step = ndimage.median_filter(steps, size=(_STEP_WINDOW, 1), mode="nearest")
 
-    tolerance = _OUTLIER_DISTANCE + _OUTLIER_STEPS * usual_step
+    tolerance = _OUTLIER_DISTANCE + _OUTLIER_STEPS * median_step
     is_outlier = np.linalg.norm(points - median, axis=-1) > tolerance
     return np.where(is_outlier[..., None], median, points)
 
@@ -100,5 +101,5 @@ def smooth_motion(points: np.ndarray, fps: float, strength: float = 1.0) -> np.n
     heavy = _lowpass(points, _HEAVY_SIGMA * fps * strength)
 
     relative_speed = np.clip(_peak_speed(points, fps, strength) / _FAST_SPEED, 0, 1)
-    light_share = relative_speed[..., None] ** 2
-    return heavy + light_share * (light - heavy)
+    light_weight = relative_speed[..., None] ** 2
+    return heavy + light_weight * (light - heavy)

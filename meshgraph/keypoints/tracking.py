@@ -1,7 +1,7 @@
 """Follows people from frame to frame by their keypoints.
 
-A track is a person's last detection. Each frame's detections are matched with the tracks, moved on
-at their velocity, and a detection that matches none starts a new person.
+A track is a person's last detection. Each frame's detections are matched with the tracks, which are
+extrapolated at constant velocity, and a detection that matches none starts a new person.
 """
 
 from typing import NamedTuple
@@ -10,21 +10,21 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 _DEFAULT_MAX_GAP = 90  # frames
-_COASTING_FRAMES = 10  # for which a person who is out of sight is taken to keep their velocity
+_COASTING_FRAMES = 10  # an unseen track is extrapolated for at most this many frames
 
 # The gate: how far from where they are expected a person may turn up, in body sizes.
 _GATE = 0.6
 _GATE_PER_FRAME = 0.05
 _MAX_GATE = 2.0
 
-# Detectors split people at times, so tracks seen just now and for long have the better claim.
+# Detectors split people at times, so recently seen and long-lived tracks are cheaper to match.
 _COST_PER_UNSEEN_FRAME = 0.02
 _NEW_TRACK_COST = 0.2
 _OUTSIDE_GATE_COST = 2.0
 
-# The shares of the old velocity and of the latest move in the new velocity.
-_OLD_VELOCITY_SHARE = 0.7
-_NEW_VELOCITY_SHARE = 0.3
+# A track's velocity is an exponential moving average, with these weights.
+_OLD_VELOCITY_WEIGHT = 0.7
+_NEW_VELOCITY_WEIGHT = 0.3
 
 _MIN_SIZE = 1e-9
 _EPS = 1e-12
@@ -43,8 +43,9 @@ def _is_visible(poses: np.ndarray) -> np.ndarray:
 def _bounding_boxes(poses: np.ndarray) -> _Boxes:
     """The box around each pose's visible joints."""
     visible = _is_visible(poses)
-    low = np.where(visible, poses[..., :2], np.inf).min(1)
-    high = np.where(visible, poses[..., :2], -np.inf).max(1)
+    xy = poses[..., :2]
+    low = np.where(visible, xy, np.inf).min(1)
+    high = np.where(visible, xy, -np.inf).max(1)
     diagonal = np.linalg.norm(high - low, axis=-1)
     return _Boxes(centres=(low + high) / 2, sizes=np.maximum(diagonal, _MIN_SIZE))
 
@@ -97,7 +98,7 @@ def _first_detections(
     first = np.arange(len(poses))
     hits = np.ones(len(poses))
     velocities = np.zeros((len(poses), 2))
-    tracks = np.zeros(0, int)
+    tracks = np.zeros(0, int)  # the index of each live track's last detection
 
     frame_starts = np.flatnonzero(np.diff(frames)) + 1
     for detections in np.split(np.arange(len(poses)), frame_starts):
@@ -120,8 +121,8 @@ def _first_detections(
         first[new] = first[old]
         hits[new] = hits[old] + 1
         move = drift[rows] + shift[rows, columns]
-        velocities[new] = _OLD_VELOCITY_SHARE * velocities[old]
-        velocities[new] += _NEW_VELOCITY_SHARE * move / gap[rows]
+        velocities[new] = _OLD_VELOCITY_WEIGHT * velocities[old]
+        velocities[new] += _NEW_VELOCITY_WEIGHT * move / gap[rows]
         tracks = np.concatenate([np.delete(tracks, rows), detections])
     return first
 
@@ -129,8 +130,8 @@ def _first_detections(
 def _number_by_prominence(poses: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Renumbers the people that ``labels`` ``[D]`` names, from 0 for the most prominent."""
     _, people = np.unique(labels, return_inverse=True)
-    visible_share = _is_visible(poses).mean((1, 2))
-    prominence = np.bincount(people, weights=sizes**2 * visible_share)
+    visible_fraction = _is_visible(poses).mean((1, 2))
+    prominence = np.bincount(people, weights=sizes**2 * visible_fraction)
     rank = np.argsort(-prominence, kind="stable").argsort()
     return rank[people]
 
@@ -141,7 +142,7 @@ def track_people(poses: np.ndarray, frames: np.ndarray, max_gap: int | None = No
     Args:
         poses: ``[D, J, 3]``, finite, each with at least one joint whose confidence is above 0.
         frames: ``[D]``, in ascending order.
-        max_gap: The frames for which a person who is out of sight is waited for. By default it is
+        max_gap: For how many frames a track is kept while its person is unseen. By default it is
             90, and a clip that never shows two people at once is taken to show one throughout.
     """
     never_two_at_once = np.diff(frames).all()

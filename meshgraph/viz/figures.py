@@ -14,10 +14,10 @@ _LIGHT_GREY = "#cccccc"
 _TITLE_GREY = "#555555"
 _YELLOW = "#ffdd33"
 
-_VIEW = Rotation.from_euler("yx", [-40, 15], degrees=True).as_matrix()  # from aside and above
+_VIEW = Rotation.from_euler("yx", [-40, 15], degrees=True).as_matrix()  # from the side and above
 _PANEL_METRES = 2.7  # the width and height that a 3D panel shows
 _FLOOR_LINES_PER_METRE = 2
-_FLOOR_REACH = 1  # metres to each side of the person
+_FLOOR_HALF_WIDTH = 1  # metres to each side of the person
 
 
 def draw_figure(
@@ -55,19 +55,21 @@ def draw_people(image: Image.Image, people: np.ndarray, labels: Iterable[str] = 
     layout = Skeleton.named("coco18")  # it has a neck, which joins the head to the shoulders
     poses = Skeleton.named("coco17").convert(people, layout, confidence=True)
     for pose in poses:
-        visible_joints = np.flatnonzero(pose[:, 2] > 0)
-        draw_figure(draw, layout, pose[:, :2], visible_joints, line_width, middle_colour=_YELLOW)
+        xy, confidence = pose[:, :2], pose[:, 2]
+        visible_joints = np.flatnonzero(confidence > 0)
+        draw_figure(draw, layout, xy, visible_joints, line_width, middle_colour=_YELLOW)
     for pose, label in zip(poses, labels, strict=False):
         _draw_label(draw, pose, label, line_width)
     return picture
 
 
 def _draw_label(draw: ImageDraw.ImageDraw, pose: np.ndarray, label: str, line_width: int) -> None:
-    """Above the pose's highest joint, but within the picture."""
+    """Writes ``label`` above the pose's highest joint, but within the picture."""
     font_size = 8 * line_width
-    visible = pose[pose[:, 2] > 0]
-    centre = visible[:, 0].mean()
-    bottom = max(visible[:, 1].min() - 4 * line_width, font_size + line_width)
+    x, y, confidence = pose.T
+    is_visible = confidence > 0
+    centre = x[is_visible].mean()
+    bottom = max(y[is_visible].min() - 4 * line_width, font_size + line_width)
     draw.text(
         (centre, bottom),
         label,
@@ -80,16 +82,16 @@ def _draw_label(draw: ImageDraw.ImageDraw, pose: np.ndarray, label: str, line_wi
 
 
 def draw_title(draw: ImageDraw.ImageDraw, title: str) -> None:
-    """In a panel's top left corner."""
+    """Writes ``title`` in a panel's top left corner."""
     draw.text((8, 6), title, fill=_TITLE_GREY, font_size=14)
 
 
 def pose_3d_panel(joints_3d: np.ndarray, side: int, title: str) -> Image.Image:
-    """A square picture of a pose on a floor, from 40 degrees aside.
+    """A square picture of a pose on a floor, seen from 40 degrees to the side.
 
     Args:
         joints_3d: ``[17, 3]`` in the layout ``h36m17``: metres, with Y up and the floor at 0.
-        side: In pixels.
+        side: The picture's width and height, in pixels.
     """
     panel = Image.new("RGB", (side, side), "white")
     draw = ImageDraw.Draw(panel)
@@ -106,7 +108,8 @@ def pose_3d_panel(joints_3d: np.ndarray, side: int, title: str) -> Image.Image:
 
     for ends in _floor_lines(focus):
         draw.line(project(ends).ravel().tolist(), _LIGHT_GREY)
-    farthest_first = (joints_3d @ _VIEW[2]).argsort()
+    towards_viewer = _VIEW[2]
+    farthest_first = (joints_3d @ towards_viewer).argsort()
     draw_figure(draw, Skeleton.named("h36m17"), project(joints_3d), farthest_first)
     return panel
 
@@ -114,20 +117,20 @@ def pose_3d_panel(joints_3d: np.ndarray, side: int, title: str) -> Image.Image:
 def _floor_lines(focus: np.ndarray) -> list[np.ndarray]:
     """The ends ``[2, 3]`` of the grid's lines near ``focus``. The grid is fixed to the floor."""
     x_axis, z_axis = 0, 2
-    lines_each_way = _FLOOR_LINES_PER_METRE * _FLOOR_REACH
+    lines_each_way = _FLOOR_LINES_PER_METRE * _FLOOR_HALF_WIDTH
     lines = []
     for across, along in ((x_axis, z_axis), (z_axis, x_axis)):
         middle = _FLOOR_LINES_PER_METRE * focus[across]
         for number in np.arange(np.ceil(middle - lines_each_way), middle + lines_each_way):
             ends = np.zeros((2, 3))
             ends[:, across] = number / _FLOOR_LINES_PER_METRE
-            ends[:, along] = focus[along] + np.array([-_FLOOR_REACH, _FLOOR_REACH])
+            ends[:, along] = focus[along] + np.array([-_FLOOR_HALF_WIDTH, _FLOOR_HALF_WIDTH])
             lines.append(ends)
     return lines
 
 
 def side_by_side(*pictures: Image.Image) -> Image.Image:
-    """In a row, on white."""
+    """Joins ``pictures`` in a row, on a white background."""
     width = sum(picture.width for picture in pictures)
     height = max(picture.height for picture in pictures)
     row = Image.new("RGB", (width, height), "white")

@@ -12,7 +12,7 @@ from meshgraph.geometry.triangles import check_mesh
 from meshgraph.io.atomic import atomic_path
 
 _CLAY_COLOUR = (0.86, 0.78, 0.7)
-_TO_LIGHT = (0.35, 0.45, 0.82)
+_LIGHT_DIRECTION = (0.35, 0.45, 0.82)
 
 
 def save_mesh_panels(
@@ -40,13 +40,14 @@ def save_mesh_panels(
 def _shaded_triangles(vertices: Tensor, faces: Tensor) -> PolyCollection:
     check_mesh(vertices, faces)
     triangles = vertices.detach().cpu().double()[faces.cpu()]
-    farthest_first = triangles[..., 2].mean(dim=1).argsort()
+    z = triangles[..., 2]
+    farthest_first = z.mean(dim=1).argsort()  # the painter's algorithm
     triangles = triangles[farthest_first]
 
     first, second, third = triangles.unbind(dim=1)
     normals = torch.linalg.cross(second - first, third - first)
     normals = torch.nn.functional.normalize(normals, dim=1, eps=1e-300)  # a mesh may be tiny
-    facing_light = (normals @ normals.new_tensor(_TO_LIGHT)).abs()
+    facing_light = (normals @ normals.new_tensor(_LIGHT_DIRECTION)).abs()
     brightness = 0.25 + 0.75 * facing_light
     colours = (brightness[:, None] * brightness.new_tensor(_CLAY_COLOUR)).numpy()
 

@@ -21,9 +21,9 @@ _COLOURS = torch.tensor(
         [0.9, 0.7, 0.9],  # violet
     ]
 )
-_TO_LIGHT = torch.tensor([0.3, -0.5, -0.81])  # in camera axes: it is above and right of the camera
-_PANEL_METRES = 2.3  # the least height that a side view shows
-_PANEL_FILL = 0.95  # the largest share of a side view's width or height that the mesh takes
+_LIGHT_DIRECTION = torch.tensor([0.3, -0.5, -0.81])  # in camera axes: above and right of the camera
+_PANEL_METRES = 2.3  # the minimum height that a side view shows
+_PANEL_FILL = 0.95  # the largest fraction of a side view's width or height that the mesh takes
 _MAX_PANELS = 4
 
 
@@ -46,7 +46,7 @@ def draw_shaded(picture: Image.Image, points: Tensor, faces: Tensor, number: int
     """
     normals = vertex_normals(points, faces)
     facing_camera = normals[:, 2].abs()
-    facing_light = (normals @ _TO_LIGHT.to(normals)).clamp(min=0)
+    facing_light = (normals @ _LIGHT_DIRECTION.to(normals)).clamp(min=0)
     brightness = 0.3 + 0.2 * facing_camera + 0.55 * facing_light
     colour = _COLOURS[number % len(_COLOURS)]
     draw_mesh(picture, points, faces, brightness[:, None] * colour)
@@ -59,7 +59,7 @@ def draw_meshes(
     numbers: Sequence[int] | None = None,
     panels: int | None = None,
 ) -> Image.Image:
-    """The results of :func:`meshgraph.recover` over ``image``, beside the first four from the side.
+    """Draws results of :func:`meshgraph.recover` over ``image``, with side views of the first four.
 
     Args:
         zoom: The size of ``image`` over that of the picture which the results refer to.
@@ -74,7 +74,7 @@ def draw_meshes(
     picture = image.copy()
     farthest_first = sorted(range(len(people)), key=lambda i: people[i].camera.scale)
     for i in farthest_first:
-        _draw_in_place(picture, people[i], zoom, numbers[i])
+        _draw_projected(picture, people[i], zoom, numbers[i])
 
     view_size = (max(image.height // 2, 1), image.height)
     views = [Image.new("RGB", view_size, "white") for _ in range(panels)]
@@ -83,15 +83,15 @@ def draw_meshes(
     return side_by_side(picture, *views)
 
 
-def _draw_in_place(picture: Image.Image, person: MeshInPicture, zoom: float, number: int) -> None:
-    """Where the person's camera puts them."""
+def _draw_projected(picture: Image.Image, person: MeshInPicture, zoom: float, number: int) -> None:
+    """Draws the mesh where the person's camera projects it."""
     origin = torch.tensor([*person.camera.centre, 0]).float()
     points = person.camera.scale * torch.from_numpy(person.vertices) + origin
     draw_shaded(picture, zoom * points, torch.from_numpy(person.faces), number)
 
 
 def _draw_side_view(panel: Image.Image, person: MeshInPicture, number: int) -> None:
-    """In the middle of ``panel``, as seen from the camera's right."""
+    """Draws the mesh in the middle of ``panel``, as seen from the camera's right."""
     x, y, z = torch.from_numpy(person.vertices).unbind(1)
     points = torch.stack([z, y, -x], dim=1)
 

@@ -1,4 +1,4 @@
-"""A clip's 2D keypoints beside its 3D motion, as a sheet of frames or a film."""
+"""A clip's 2D keypoints beside its 3D motion, as a contact sheet or a video."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from meshgraph.viz.figures import draw_figure, draw_title, pose_3d_panel, side_b
 SUFFIXES = (".png", ".gif", ".mp4")
 
 _PANEL_SIDE = 360
-_PANEL_FILL = 0.88  # the share of the 2D panel that the whole track spans
+_PANEL_FILL = 0.88  # the fraction of the 2D panel that the whole track spans
 _PANEL_GREY = "#f2f2f2"
 
 _SHEET_FRAMES = 6
@@ -37,7 +37,8 @@ class _Painter:
         self.world = world
         self.num_frames = len(track)
 
-        visible_points = track[track[..., 2] > 0, :2]
+        xy, confidence = track[..., :2], track[..., 2]
+        visible_points = xy[confidence > 0]
         low = visible_points.min(axis=0)
         high = visible_points.max(axis=0)
         self.centre = (low + high) / 2
@@ -93,8 +94,8 @@ def _write_sheet(path: str | os.PathLike[str], painter: _Painter) -> None:
     num_columns = min(_SHEET_COLUMNS, len(pictures))
     num_rows = math.ceil(len(pictures) / num_columns)
     sheet = Image.new("RGB", (num_columns * width, num_rows * height), "white")
-    for place, picture in enumerate(pictures):
-        row, column = divmod(place, num_columns)
+    for index, picture in enumerate(pictures):
+        row, column = divmod(index, num_columns)
         sheet.paste(picture, (column * width, row * height))
 
     with atomic_path(path) as scratch:
