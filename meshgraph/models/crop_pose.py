@@ -26,15 +26,15 @@ class CropMaps(NamedTuple):
     """What :class:`~meshgraph.models.CropPoseNet` gives for ``B`` crops, in float32."""
 
     log_heatmaps: Tensor
-    """``[B, 23, H, W]``: the logarithm of each joint's chance of lying in each cell."""
+    """``[B, 23, H, W]``: each joint's log-probability of lying in each cell."""
     points: Tensor
     """``[B, 23, 2]``: the peaks, from 0 to 1 across the crop. They carry no gradient."""
     confidence_logits: Tensor
-    """``[B, 23]``."""
+    """``[B, 23]``: their sigmoid is each joint's confidence."""
 
 
 class ConfidenceHead(nn.Module):
-    """A logit for each joint, from its heatmap, the features under that and the whole crop."""
+    """A logit per joint, from its heatmap's sharpness and from local and global features."""
 
     def __init__(self, joints: int, channels: int) -> None:
         super().__init__()
@@ -45,24 +45,30 @@ class ConfidenceHead(nn.Module):
         self.lin_out = nn.Linear(channels, 1)
 
     def forward(self, features: Tensor, heatmaps: Tensor, peak_mass: Tensor) -> Tensor:
-        """Takes ``[B, C, H / 2, W / 2]``, ``[B, J, H, W]`` and ``[B, J]``."""
-        cells = features.flatten(2).mT  # [B, cells, C]
+        """The confidence logits ``[B, J]``.
+
+        Args:
+            features: ``[B, C, H / 2, W / 2]``.
+            heatmaps: ``[B, J, H, W]``, each of which sums to 1.
+            peak_mass: ``[B, J]``, each heatmap's weighted sum around its peak.
+        """
+        cell_features = features.flatten(2).mT  # [B, cells, C]
         cell_mass = 4 * functional.avg_pool2d(heatmaps, 2).flatten(2)  # sums over 2 x 2
         entropy = -(heatmaps * heatmaps.clamp(min=1e-12).log()).sum((2, 3))
-        heatmap_shape = torch.stack([8 * peak_mass - 4, entropy - 4], -1)  # each about -3 to 3
+        sharpness_stats = torch.stack([8 * peak_mass - 4, entropy - 4], -1)  # each about -3 to 3
 
-        from_joint = self.lin_local(cell_mass.to(cells) @ cells)
-        from_shape = self.lin_shape(heatmap_shape.to(cells))
-        from_crop = self.lin_whole(cells.mean(1, keepdim=True))
-        hidden = from_joint + from_shape + from_crop + self.embedding
+        from_joint = self.lin_local(cell_mass.to(cell_features) @ cell_features)
+        from_sharpness = self.lin_shape(sharpness_stats.to(cell_features))
+        from_crop = self.lin_whole(cell_features.mean(1, keepdim=True))
+        hidden = from_joint + from_sharpness + from_crop + self.embedding
         return self.lin_out(functional.gelu(hidden)).squeeze(-1)
 
 
 class CropPoseNet(nn.Module):
-    """From RGB crops ``[B, 3, *size]``, as bytes or from 0 to 1, to one person's 23 joints in each.
+    """From RGB crops ``[B, 3, *size]``, uint8 or from 0 to 1, to one person's 23 joints in each.
 
     The joints are ``coco17``, then the big toe, small toe and heel of the left and the right foot.
-    A frozen DINOv2 with low-rank updates feeds a head that makes 4 x 4 cells of each patch. A
+    A frozen DINOv2 with LoRA feeds a head that predicts 4 x 4 heatmap cells for each patch. A
     joint's confidence is trained to be its expected OKS, and 0 if it lies outside the crop.
     :func:`meshgraph.pipelines.crop_keypoints.keypoints_in_boxes` takes whole pictures.
 
@@ -70,9 +76,9 @@ class CropPoseNet(nn.Module):
         backbone: timm's name for a DINOv2. :func:`meshgraph.trunks.load_trunk` gives it weights.
         size: A crop's height and width, in multiples of 14. The width is at most the height.
         levels: The blocks that the head reads.
-        rank: Of the update to each linear layer of the trunk.
-        channels: Of the head.
-        drop_path: The chance that training skips a branch of the trunk's last block.
+        rank: The rank of the LoRA update to each linear layer of the trunk.
+        channels: The width of the head.
+        drop_path: The stochastic depth rate of the trunk's last block.
 
     Example:
         >>> model = CropPoseNet(size=(56, 42), levels=[0], rank=2).eval()
@@ -148,12 +154,13 @@ class CropPoseNet(nn.Module):
         return torch.cat([points, confidence.unsqueeze(-1)], -1)
 
     def _average_with_mirror(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Points ``[B, 23, 2]`` and confidence ``[B, 23]``."""
-        count = len(images)
+        """Flip testing. Gives points ``[B, 23, 2]`` and confidence ``[B, 23]``."""
+        batch_size = len(images)
         maps = self(torch.cat([images, images.flip(-1)]))
         heatmaps = maps.log_heatmaps.exp()
         confidence = maps.confidence_logits.sigmoid()
 
         other_side = self.skeleton.mirrored
-        points, _ = find_peaks(heatmaps[:count] + heatmaps[count:, other_side].flip(-1))
-        return points, (confidence[:count] + confidence[count:, other_side]) / 2
+        flipped_back = heatmaps[batch_size:, other_side].flip(-1)
+        points, _ = find_peaks(heatmaps[:batch_size] + flipped_back)
+        return points, (confidence[:batch_size] + confidence[batch_size:, other_side]) / 2

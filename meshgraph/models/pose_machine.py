@@ -16,20 +16,20 @@ from meshgraph.nn.fusion.bypass import may_bypass
 from meshgraph.nn.fusion.convolutions import convolve, run_layers
 
 MOBILENET = {"name": "mobilenetv2_100.ra_in1k", "levels": [2, 3, 4]}
-_DILATIONS = (1, 2, 3)  # of the stages, in turn
+_DILATIONS = (1, 2, 3)  # the stages cycle through these
 _FEATURE_STRIDE = 16  # the stages work on the trunk's map whose stride is nearest to this
 _UPSAMPLING = 2  # the head's maps have this many cells a side for each cell of the features
 _INITIAL_GAIN = 0.1  # scales the last weights of a stage and of the head, so that both start small
-_INITIAL_LOGIT = -5  # few cells hold a joint
+_INITIAL_LOGIT = -5  # a low prior, since few cells hold a joint
 
 
 class PoseMaps(NamedTuple):
     """A stage's result. A cell covers ``PoseMachine.stride`` pixels a side."""
 
     logits: Tensor
-    """``[B, 18, h, w]``."""
+    """``[B, 18, h, w]``: the heatmaps before the sigmoid."""
     fields: Tensor
-    """``[B, 38, h, w]``: x and y of each limb's direction, where there is such a limb."""
+    """``[B, 38, h, w]``: part affinity fields, the x and y of each limb's direction along it."""
 
     @property
     def heatmaps(self) -> Tensor:
@@ -55,7 +55,7 @@ class Stage(nn.Module):
         """Switches a factorized stage to its kernels, for :func:`~meshgraph.nn.accelerate`.
 
         Returns:
-            Whether there are any. A subclass may compute anything, and is left alone.
+            Whether it is now fused. A subclass may compute anything, and is left alone.
         """
         is_factorized = all(isinstance(conv, TuckerConv2d) for conv in (self.first, self.second))
         if type(self) is Stage and is_factorized:
@@ -64,7 +64,7 @@ class Stage(nn.Module):
 
 
 class FusedStage(Stage):
-    """A factorized :class:`Stage` whose activation and sum join its convolutions' kernels."""
+    """A factorized :class:`Stage` with its activation and residual sum fused into its kernels."""
 
     def forward(self, x: Tensor) -> Tensor:
         first: Any = self.first
@@ -97,7 +97,7 @@ class PoseMachine(nn.Module):
     Args:
         backbone: A timm name, or the arguments of a :class:`~meshgraph.models.Backbone`.
         channels: The width of the stages.
-        stages: How many there are.
+        stages: The number of refinement stages.
         dropout: The chance that a channel of the trunk's maps is dropped in training.
         size: :func:`meshgraph.detect` scales a picture to the area of a square with this side.
 
@@ -105,7 +105,7 @@ class PoseMachine(nn.Module):
         limbs: ``[19, 2]``: each bone from parent to child, and then shoulder to ear on each side.
 
     Shapes:
-        RGB ``[B, 3, H, W]`` of any size, as bytes or from 0 to 1, gives :class:`PoseMaps` of
+        RGB ``[B, 3, H, W]`` of any size, uint8 or from 0 to 1, gives :class:`PoseMaps` of
         ``ceil(H / stride)`` by ``ceil(W / stride)`` cells.
 
     Example:
@@ -167,7 +167,7 @@ class PoseMachine(nn.Module):
     def forward(self, images: Tensor, stages: int | None = None) -> PoseMaps:
         """The maps after ``stages`` stages, by default all."""
         features = self.features(images, stages)[-1]
-        logits, fields = self._read_maps(features)
+        logits, fields = self._apply_head(features)
 
         # The backbone may have padded the images.
         height = math.ceil(images.shape[2] / self.stride)
@@ -176,16 +176,16 @@ class PoseMachine(nn.Module):
 
     def every_stage(self, images: Tensor | list[Tensor]) -> list[PoseMaps]:
         """The maps after each stage, for intermediate supervision."""
-        return [self._read_maps(features) for features in self.features(images)]
+        return [self._apply_head(features) for features in self.features(images)]
 
     def features(self, images: Tensor | list[Tensor], stages: int | None = None) -> list[Tensor]:
-        """The features after each stage. ``images`` may be the backbone's maps of them."""
+        """The features after each stage. Takes images, or the backbone's feature maps."""
         if stages is not None and not 0 < stages <= len(self.stages):
             raise ValueError(f"stages must be from 1 to {len(self.stages)}, got {stages}")
         maps = self.backbone(images) if isinstance(images, Tensor) else images
         x = self._merge(maps)
 
-        # Channels are last, which suits oneDNN. The kernel of TuckerConv2d needs them first.
+        # x is channels_last, which suits oneDNN. The kernel of TuckerConv2d needs it contiguous.
         if isinstance(self.stages[0].first, TuckerConv2d) and not x.requires_grad:
             x = x.contiguous()
 
@@ -215,7 +215,7 @@ class PoseMachine(nn.Module):
         merged = functools.reduce(torch.add, terms)
         return self.norm(merged.movedim(1, -1)).movedim(-1, 1)
 
-    def _read_maps(self, features: Tensor) -> PoseMaps:
+    def _apply_head(self, features: Tensor) -> PoseMaps:
         maps = functional.pixel_shuffle(convolve(self.head, features), _UPSAMPLING)
-        joints = len(self.skeleton)
-        return PoseMaps(logits=maps[:, :joints], fields=maps[:, joints:])
+        num_joints = len(self.skeleton)
+        return PoseMaps(logits=maps[:, :num_joints], fields=maps[:, num_joints:])

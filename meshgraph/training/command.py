@@ -33,7 +33,7 @@ def resolve_settings(config: DictConfig) -> dict[str, Any]:
 
 def run_with_hydra(function: Callable[[DictConfig], object], config_name: str) -> None:
     """Takes overrides from the command line. Bad input ends in a message, not a traceback."""
-    hide_notices()  # Lightning's further processes start here, without the command's own set-up
+    hide_notices()  # the processes that Lightning launches start here, not in the CLI's set-up
 
     @hydra.main(_config_path(), config_name)
     @functools.wraps(function)

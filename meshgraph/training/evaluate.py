@@ -25,8 +25,8 @@ def _check_encoding(model: nn.Module, data_target: str) -> None:
 def _write_report(path: str, scores: dict[str, float]) -> None:
     if not path.endswith(".json"):
         raise ValueError(f"report must name a .json file, got {path}")
-    with atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(scores, indent=1) + "\n")
+    with atomic_path(path) as temporary_path:
+        temporary_path.write_text(json.dumps(scores, indent=1) + "\n")
 
 
 def evaluate(config: DictConfig) -> None:

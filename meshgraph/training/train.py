@@ -44,13 +44,13 @@ def _validation_examples(config: DictConfig) -> object | None:
 
 
 def _trainer(settings: dict[str, Any], model: nn.Module, folder: RunFolder) -> lightning.Trainer:
-    """A trainer that leaves validation, saving and the sharing of batches to the TrainingModule."""
+    """A trainer that leaves validation, saving and batch sharding to the TrainingModule."""
     defaults = {"log_every_n_steps": min(settings["steps"], LOG_EVERY)}
     metadata = describe(model) | {"settings": settings}
     return lightning.Trainer(
         **(defaults | settings["trainer"]),
         max_steps=settings["steps"],
-        logger=CSVLogger(folder.path, "logs"),
+        logger=CSVLogger(folder.path, name="logs"),
         callbacks=[TQDMProgressBar(refresh_rate=_PROGRESS_BAR_EVERY)],
         plugins=[SafetensorsIO(metadata)],
         enable_checkpointing=False,
@@ -59,16 +59,16 @@ def _trainer(settings: dict[str, Any], model: nn.Module, folder: RunFolder) -> l
     )
 
 
-def _announce(trainer: lightning.Trainer, saved_state: Path | None) -> None:
-    action = f"Resuming from {saved_state}" if saved_state else "Training"
+def _announce(trainer: lightning.Trainer, resume_from: Path | None) -> None:
+    action = f"Resuming from {resume_from}" if resume_from else "Training"
     processes = f" in {trainer.world_size} processes" if trainer.world_size > 1 else ""
     print(f"{action} on {trainer.strategy.root_device.type}{processes}")
 
 
 def _write_results(model: nn.Module, settings: dict[str, Any], folder: RunFolder) -> None:
     save_model(folder.final, model, half=settings["half"])
-    with atomic_path(folder.path / "config.yaml") as scratch:
-        OmegaConf.save(settings, scratch)
+    with atomic_path(folder.path / "config.yaml") as temporary_path:
+        OmegaConf.save(settings, temporary_path)
     save_curves(folder.path / "curves.png", folder.path.glob("logs/*/metrics.csv"))
 
 
@@ -78,7 +78,7 @@ def train(config: DictConfig) -> None:
     config = OmegaConf.create(settings)
     loop_settings = LoopSettings.from_config(config)
     folder = RunFolder(Path(HydraConfig.get().runtime.output_dir))
-    saved_state = folder.state_to_resume(settings)
+    resume_from = folder.state_to_resume(settings)
 
     lightning.seed_everything(config.seed, verbose=False)
     model = fuse_inference_in_place(instantiate(config.model, _convert_="all"))
@@ -87,7 +87,7 @@ def train(config: DictConfig) -> None:
 
     trainer = _trainer(settings, model, folder)
     if trainer.is_global_zero:
-        _announce(trainer, saved_state)
+        _announce(trainer, resume_from)
     module = TrainingModule(
         model=model,
         task=instantiate(config.task),
@@ -96,7 +96,7 @@ def train(config: DictConfig) -> None:
         settings=loop_settings,
         folder=folder,
     )
-    trainer.fit(module, ckpt_path=saved_state)
+    trainer.fit(module, ckpt_path=resume_from)
 
     if trainer.is_global_zero:
         _write_results(model, settings, folder)

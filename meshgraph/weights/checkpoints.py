@@ -17,7 +17,7 @@ from meshgraph.trunks import Folder, load_trunk
 ASSETS = Path(__file__).parents[1] / "assets"
 """The folder of the bundled weights and body."""
 MODELS: dict[str, type[nn.Module]] = {
-    kind.__name__: kind for kind in (CropPoseNet, DeFormer, Lifter, PoseMachine)
+    cls.__name__: cls for cls in (CropPoseNet, DeFormer, Lifter, PoseMachine)
 }
 """What a checkpoint may hold. Each has ``skeleton``, and its arguments in ``config``."""
 TRAINER_PREFIX = "trainer/"
@@ -46,11 +46,11 @@ def save_model(path: str | os.PathLike[str], model: nn.Module, half: bool = Fals
     Args:
         half: Whether to store matrices and kernels in float16. They load as float32.
     """
-    matrices = {key for key, parameter in model.named_parameters() if parameter.dim() > 1}
+    matrix_keys = {key for key, parameter in model.named_parameters() if parameter.dim() > 1}
     tensors = {}
     for key, tensor in model.state_dict().items():
         if not _in_frozen_trunk(model, key):
-            tensors[key] = tensor.half() if half and key in matrices else tensor
+            tensors[key] = tensor.half() if half and key in matrix_keys else tensor
     write_checkpoint(path, tensors, describe(model))
 
 
@@ -69,7 +69,7 @@ def _build(metadata: dict[str, Any], tensors: dict[str, Tensor], skeleton: Skele
 
 
 def _stored_weights(model: nn.Module, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Without the optimiser's state and a frozen trunk, which a run's saved state holds too."""
+    """``tensors`` without the optimiser's state and frozen trunk, which a run's state includes."""
     return {
         key: tensor
         for key, tensor in tensors.items()

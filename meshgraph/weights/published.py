@@ -14,7 +14,7 @@ from meshgraph.models import Lifter
 
 _READ_ERRORS = (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError)
 
-# SemGCN's names, and ours.
+# From parts of SemGCN's state dict keys to ours.
 _KEY_PARTS = {
     "gconv_output": "output",
     "gconv1": "first",
@@ -41,7 +41,7 @@ def _skip_scalar(*_: Any) -> None:
 
 
 def _read_state_dict(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """Through PyTorch's restricted unpickler."""
+    """Reads the file's state dict with PyTorch's restricted unpickler."""
     allowed: list[Any] = [
         (_skip_scalar, "numpy.core.multiarray.scalar"),
         (_skip_scalar, "numpy._core.multiarray.scalar"),
@@ -65,10 +65,13 @@ def _rename_non_local(match: re.Match[str]) -> str:
     return f"{_NON_LOCAL_LAYERS.get(layer, layer)}.{parameter}"
 
 
-def _our_key(key: str, input_layers: int) -> str:
-    """SemGCN has two lists of layers, ``gconv_input`` and ``gconv_layers``, where we have one."""
+def _our_key(key: str, num_input_layers: int) -> str:
+    """Our name for a key of SemGCN's state dict.
+
+    SemGCN has two lists of layers, ``gconv_input`` and ``gconv_layers``, where we have one.
+    """
     key = re.sub(r"^gconv_input\.(\d+)", r"layers.\1", key)
-    key = re.sub(r"^gconv_layers\.(\d+)", lambda m: f"layers.{input_layers + int(m[1])}", key)
+    key = re.sub(r"^gconv_layers\.(\d+)", lambda m: f"layers.{num_input_layers + int(m[1])}", key)
     key = re.sub(r"non_?local\.(.*)\.(\w+)$", _rename_non_local, key)
     for theirs, ours in _KEY_PARTS.items():
         key = key.replace(theirs, ours)
@@ -104,9 +107,9 @@ def load_semgcn(path: str | os.PathLike[str]) -> Lifter:
     """A SemGCN ``ckpt_*.pth.tar`` file, as a lifter on ``h36m16`` with the ``"frame"`` encoding."""
     stored = _read_state_dict(path)
     non_local = any("local" in key for key in stored)
-    input_layers = 2 if non_local else 1
+    num_input_layers = 2 if non_local else 1
     weights = {
-        _our_key(key, input_layers): _our_layout(key, tensor) for key, tensor in stored.items()
+        _our_key(key, num_input_layers): _our_layout(key, tensor) for key, tensor in stored.items()
     }
 
     try:

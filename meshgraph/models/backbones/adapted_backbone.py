@@ -1,4 +1,4 @@
-"""A frozen vision transformer, adapted by low-rank updates."""
+"""A frozen vision transformer, adapted by low-rank updates (LoRA)."""
 
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from meshgraph.models.backbones.timm_backbone import Backbone
 _LINEAR_LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
 _NORM_BEFORE = {"attn.qkv": "norm1", "mlp.fc1": "norm2"}
 _SCALE_AFTER = {"attn.proj": "ls1", "mlp.fc2": "ls2"}
-_POSITION_STRENGTH = 0.05  # scales the update of the position embedding
+_POSITION_UPDATE_SCALING = 0.05
 
 
 class _Linear(NamedTuple):
@@ -43,9 +43,10 @@ class AdaptedBackbone(Backbone):
     Args:
         name: timm's name for a DINOv2 without registers.
         size: The height and width of every image, in whole patches.
-        levels: The blocks whose outputs are normalised and joined into the one map.
-        rank: Of each update.
-        drop_path: The chance that training skips a branch of the last block. It is 0 in the first.
+        levels: The blocks whose outputs are normalised and concatenated into one feature map.
+        rank: The rank of each LoRA update.
+        drop_path: The stochastic depth rate of the last block. It rises linearly from 0 in the
+            first.
     """
 
     keeps_precision = True
@@ -104,21 +105,25 @@ class AdaptedBackbone(Backbone):
         return [torch.cat(outputs, dim=-1).unflatten(1, grid).movedim(-1, 1)]
 
     def _embed(self, images: Tensor) -> Tensor:
-        """``[B, 1 + patches, C]``. A matrix product is quicker than the patches' convolution."""
+        """The tokens ``[B, 1 + patches, C]``, with the class token first.
+
+        The patch embedding is applied as a matrix product, which is quicker than its convolution.
+        """
         vit = self.net.model
         side = self.patch_size
-        patches = self._standardize(images).unfold(2, side, side).unfold(3, side, side)
+        patches = self._standardize(images).unfold(2, size=side, step=side)
+        patches = patches.unfold(3, size=side, step=side)
         patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3)  # [B, rows, columns, 3 * side**2]
 
         projection = vit.patch_embed.proj
         tokens = functional.linear(patches, projection.weight.flatten(1), projection.bias)
         class_token = vit.cls_token.expand(len(tokens), -1, -1)
         tokens = torch.cat([class_token, tokens.flatten(1, 2).to(self.mean)], dim=1)
-        return tokens + (vit.pos_embed + _POSITION_STRENGTH * self.position_update)
+        return tokens + (vit.pos_embed + _POSITION_UPDATE_SCALING * self.position_update)
 
-    def _drop_path_weights(self, batch: int) -> Tensor:
-        """``[blocks, 2, B, 1, 1]``, which is 0 where a sample skips one of a block's branches."""
-        probability = self.keep_probability.expand(-1, 2, batch, 1, 1)
+    def _drop_path_weights(self, batch_size: int) -> Tensor:
+        """``[blocks, 2, B, 1, 1]``: factors on each block's attention and MLP; 0 if dropped."""
+        probability = self.keep_probability.expand(-1, 2, batch_size, 1, 1)
         if not self.training:
             return torch.ones_like(probability)
         is_kept = torch.rand_like(probability) < probability
@@ -156,14 +161,16 @@ class AdaptedBackbone(Backbone):
         return [_Block(*layers) for layers in zip(*by_layer, strict=True)]
 
     def _merge_layer(self, name: str, update: nn.Module, dtype: torch.dtype) -> list[_Linear]:
-        """The layer of that name in each block."""
-        weight, bias = update(self._stacked(f"{name}.weight"), self._stacked(f"{name}.bias"))
+        """Layer ``name`` of every block, merged with its update and norm or scale."""
+        weight, bias = update(
+            self._stacked_parameter(f"{name}.weight"), self._stacked_parameter(f"{name}.bias")
+        )
         if name in _NORM_BEFORE:
             norm = _NORM_BEFORE[name]
-            bias = bias + (weight * self._stacked(f"{norm}.bias")[:, None]).sum(-1)
-            weight = weight * self._stacked(f"{norm}.weight")[:, None]
+            bias = bias + (weight * self._stacked_parameter(f"{norm}.bias")[:, None]).sum(-1)
+            weight = weight * self._stacked_parameter(f"{norm}.weight")[:, None]
         else:
-            scale = self._stacked(f"{_SCALE_AFTER[name]}.gamma")
+            scale = self._stacked_parameter(f"{_SCALE_AFTER[name]}.gamma")
             bias = bias * scale
             weight = weight * scale[..., None]
 
@@ -171,7 +178,7 @@ class AdaptedBackbone(Backbone):
         biases = bias.to(dtype).unbind()
         return [_Linear(*pair) for pair in zip(weights, biases, strict=True)]
 
-    def _stacked(self, name: str) -> Tensor:
+    def _stacked_parameter(self, name: str) -> Tensor:
         """The parameter of that name in each block, as ``[blocks, ...]``."""
         return torch.stack([block.get_parameter(name) for block in self.net.model.blocks])
 

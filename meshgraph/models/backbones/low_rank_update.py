@@ -9,9 +9,11 @@ _DEPTH_DECAY = 0.9  # a layer's update is this much smaller than that of the nex
 
 
 class LowRankUpdate(nn.Module):
-    r"""Changes ``L`` linear layers of one shape: :math:`W' = (W + sUD) \, diag(1 + g)`, and a bias.
+    r"""LoRA for ``L`` linear layers of one shape: :math:`W' = (W + sUD) \, diag(1 + g)`.
 
-    It starts as no change. The scaling :math:`s` is fixed, and grows from layer to layer.
+    :math:`U`, :math:`D` and :math:`g` are ``up``, ``down`` and ``gain``, and ``bias`` is added to
+    the layers' biases. At initialisation it changes nothing. The scaling :math:`s` is fixed, and
+    grows from layer to layer.
     """
 
     scaling: Tensor

@@ -14,25 +14,25 @@ _MOBILE_MAX_PADDING_MULTIPLE = 16  # MobileNets round the size of a coarser map 
 
 
 class Backbone(nn.Module):
-    """From RGB images ``[B, 3, H, W]``, as bytes or from 0 to 1, to maps from fine to coarse.
+    """From RGB images ``[B, 3, H, W]``, uint8 or from 0 to 1, to feature maps, finest first.
 
     It starts with random weights; :func:`meshgraph.trunks.load_trunk` gives it pretrained ones.
-    Batch normalisation keeps its statistics in training, so that small batches and several
-    processes change nothing. Maps of one size, such as a plain ViT's, are joined into one.
+    Batch normalisation stays in evaluation mode in training, so that small batches and several
+    processes change nothing. Maps of one size, such as a plain ViT's, are concatenated.
     After :func:`~meshgraph.nn.accelerate`, each block of a MobileNetV2 that needs no gradient runs
     as one CPU kernel.
 
     Args:
         name: timm's name for the model, with the tag of its weights.
         levels: Which of timm's feature maps to take; by default its own choice.
-        frozen: Whether the weights stay as they are. Checkpoints then leave them out.
+        frozen: Whether no weight is trained. Checkpoints then leave the weights out.
         train_from: If given, the first parameter whose name starts like this, and all later ones,
             are the only ones that are trained.
         **options: For :func:`timm.create_model`.
 
     Attributes:
-        channels: Of each map.
-        strides: Of each map, in pixels.
+        channels: The number of channels of each map.
+        strides: The stride of each map, in pixels.
     """
 
     mean: Tensor
@@ -90,7 +90,8 @@ class Backbone(nn.Module):
         with naming_extras():
             import timm
 
-        # Neither a name such as hf-hub:... nor an option may let a checkpoint choose what is read.
+        # The name and options may come from an untrusted checkpoint, so they must not make timm
+        # read a file or a URL, as a name such as hf-hub:... would.
         if ":" in self.name or not timm.is_model(self.name):
             raise ValueError(f"timm has no model named {self.name!r}")
         for option in self._options:
@@ -120,7 +121,7 @@ class Backbone(nn.Module):
         """Switches a MobileNet to its kernels, for :func:`~meshgraph.nn.accelerate`.
 
         Returns:
-            Whether there are any. A subclass may compute anything, and is left alone.
+            Whether it is now fused. A subclass may compute anything, and is left alone.
         """
         if type(self) is Backbone and is_mobile(self.net):
             self.__class__ = FusedBackbone
@@ -131,27 +132,29 @@ class Backbone(nn.Module):
         maps = self.net(x)
         return self._one_map_per_stride(maps)
 
-    def _prepare(self, images: Tensor, layout: torch.memory_format) -> Tensor:
-        """Standardises the images, and pads them to whole cells, in the network's dtype."""
+    def _prepare(self, images: Tensor, memory_format: torch.memory_format) -> Tensor:
+        """Standardises the images, pads them to a multiple of the stride, and casts them."""
         if images.dim() != 4 or images.shape[1] != 3:
             raise ValueError(f"images must have shape [B, 3, H, W], got {list(images.shape)}")
-        x = self._standardize(images.contiguous(memory_format=layout))
+        x = self._standardize(images.contiguous(memory_format=memory_format))
 
-        below = -x.shape[2] % self._padding_multiple
-        right = -x.shape[3] % self._padding_multiple
-        if right or below:
-            x = functional.pad(x, (0, right, 0, below))  # 0 is now the mean colour
+        pad_bottom = -x.shape[2] % self._padding_multiple
+        pad_right = -x.shape[3] % self._padding_multiple
+        if pad_right or pad_bottom:
+            x = functional.pad(x, (0, pad_right, 0, pad_bottom))  # 0 is now the mean colour
         return x.to(next(self.net.parameters()).dtype)
 
     def _standardize(self, images: Tensor) -> Tensor:
-        """``(images / white - mean) / std``, in one pass."""
-        white = 255 if images.dtype == torch.uint8 else 1
-        return torch.addcmul(-self.mean / self.std, images.to(self.mean), 1 / (white * self.std))
+        """``(images / max_value - mean) / std``, in one pass."""
+        max_value = 255 if images.dtype == torch.uint8 else 1
+        return torch.addcmul(
+            -self.mean / self.std, images.to(self.mean), 1 / (max_value * self.std)
+        )
 
     def _one_map_per_stride(self, maps: list[Tensor]) -> list[Tensor]:
         if getattr(self.net, "output_fmt", None) == "NHWC":
             maps = [level.movedim(-1, 1) for level in maps]
-        return [_join(group) for group in self._by_stride(maps)]
+        return [_concatenate_maps(group) for group in self._by_stride(maps)]
 
     def _by_stride[Item](self, per_level: list[Item]) -> list[list[Item]]:
         """Groups one item for each of timm's maps into one list for each of ``strides``."""
@@ -172,7 +175,7 @@ class FusedBackbone(Backbone):
         return self._one_map_per_stride(maps)
 
 
-def _join(maps: list[Tensor]) -> Tensor:
+def _concatenate_maps(maps: list[Tensor]) -> Tensor:
     """Concatenates the channels of maps of one size.
 
     Each is normalised first, since a ViT's early layers are several times weaker than its last.

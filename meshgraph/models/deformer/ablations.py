@@ -1,4 +1,4 @@
-"""The attention layers that Tables 5 and 6 compare with, called as those that they replace."""
+"""The baseline attention layers of the paper's Tables 5 and 6, as drop-in replacements."""
 
 from collections.abc import Sequence
 
@@ -59,7 +59,7 @@ def _cell_centres(level: Tensor, like: Tensor) -> Tensor:
 
 
 class FullCrossAttention(nn.Module):
-    """Every query attends to every cell of one map. ``place`` embeds the locations of both."""
+    """Every query attends to every cell of one map. ``place`` is the positional encoding."""
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()

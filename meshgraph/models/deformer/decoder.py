@@ -19,14 +19,14 @@ from meshgraph.nn.fusion.projection import project
 
 _SELF_ATTENTIONS = {"sparse": BodySparseAttention, "full": FullSelfAttention}
 _CROSS_ATTENTIONS = ("deformable", "bilinear", "full")
-_DISPLACEMENT_UNIT = 0.05  # of the crop, for an output of 1 from psi
+_DISPLACEMENT_UNIT = 0.05  # an output of 1 from psi moves a query by this share of the crop
 _INITIAL_BLOCK_GAIN = 0.1
 
 
 def _shrink_output(block: nn.Module) -> None:
     """Scales down the weight of a block's last linear layer, in place.
 
-    With blocks that start at full size, normalising after each makes all queries alike.
+    Without this, the LayerNorm after each block makes all queries alike at initialisation.
     """
     *_, last_weight, _last_bias = block.parameters()
     last_weight.detach().mul_(_INITIAL_BLOCK_GAIN)
@@ -65,7 +65,9 @@ class DecoderLayer(nn.Module):
         self.self_attention = _SELF_ATTENTIONS[self_attention](channels, heads)
         self.cross_attention: nn.Module
         if cross_attention == "deformable":
-            self.cross_attention = DeformableMeshAttention(channels, heads, levels, points)
+            self.cross_attention = DeformableMeshAttention(
+                channels, heads, levels=levels, points=points
+            )
         elif cross_attention == "bilinear":
             self.cross_attention = BilinearSampling(channels, levels)
         else:
@@ -81,8 +83,8 @@ class DecoderLayer(nn.Module):
         self.phi = Linear(3, coordinate_channels)
         self.psi = MLP(channels + coordinate_channels, channels, 3).zero_output()
 
-    def _add_and_norm(self, block: int, x: Tensor, update: Tensor) -> Tensor:
-        return self.norms[block](x + functional.dropout(update, self.dropout, self.training))
+    def _add_and_norm(self, norm_index: int, x: Tensor, update: Tensor) -> Tensor:
+        return self.norms[norm_index](x + functional.dropout(update, self.dropout, self.training))
 
     def forward(
         self, x: Tensor, nodes: Tensor, pos: Tensor, edge_index: Tensor, maps: Sequence[Tensor]
@@ -96,8 +98,9 @@ class DecoderLayer(nn.Module):
             edge_index: Which of them attend to which.
             maps: ``[B, D, h, w]`` for each level.
         """
+        reference_points = nodes[..., :2]  # x and y
         x = self._add_and_norm(0, x, self.self_attention(x, edge_index, pos))
-        x = self._add_and_norm(1, x, self.cross_attention(x, nodes[..., :2], maps, pos))
+        x = self._add_and_norm(1, x, self.cross_attention(x, reference_points, maps, pos))
         x = self._add_and_norm(2, x, self.feedforward(x))
 
         coordinate_features = project(self.phi, standardize(nodes)).relu()

@@ -32,15 +32,15 @@ class LinearUpsampler(nn.Module):
         self.register_buffer("edges", mesh_edges(template.faces, num_dense), persistent=False)
 
         self.layers = nn.Sequential()
-        width = num_coarse
+        num_intermediate = num_coarse
         if num_dense > _MAX_GROWTH * num_coarse:
             # This layer starts by copying the coarse vertices into its first outputs.
-            width = round((num_coarse * num_dense) ** 0.5)
-            first = nn.Linear(num_coarse, width, bias=False)
+            num_intermediate = round((num_coarse * num_dense) ** 0.5)  # the geometric mean
+            first = nn.Linear(num_coarse, num_intermediate, bias=False)
             first.weight.detach()[:num_coarse] = torch.eye(num_coarse)
             self.layers.append(first)
         if num_dense > num_coarse:
-            last = nn.Linear(width, num_dense, bias=False)
+            last = nn.Linear(num_intermediate, num_dense, bias=False)
             nn.init.zeros_(last.weight)
             last.weight.detach()[:, :num_coarse] = template.up_map().to_dense()
             self.layers.append(last)
@@ -80,7 +80,7 @@ def _mean_edge_length(nodes: Tensor, template: Template) -> Tensor:
 
 
 class ScaleEstimator(nn.Module):
-    """Metres in a unit of image space.
+    """Estimates the scale, in metres per unit of image space.
 
     That is the template's mean edge length over the mesh's, times a correction from an MLP.
     """

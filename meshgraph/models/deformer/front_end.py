@@ -10,7 +10,9 @@ from meshgraph.models.pose_machine import PoseMachine
 
 
 class PoseFrontEnd(nn.Module):
-    """A pose machine's trunk maps, with its last stage's features in place of those it refines.
+    """A backbone that gives a pose machine's trunk maps.
+
+    The map at the stages' stride is replaced by the last stage's features.
 
     Args:
         machine: Such as the factorized MobileNetV2 of the preset ``"fast"``, which is copied; or

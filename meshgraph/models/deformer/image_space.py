@@ -18,7 +18,7 @@ def place_in_crop(rest: Tensor, margin: float) -> Tensor:
     """A body at rest ``[Q, 3]`` in image space: upright, centred, and facing the camera.
 
     Args:
-        margin: The crop's side, in long sides of the body's box.
+        margin: The crop's side divided by the longest side of the body's bounding box.
     """
     low, high = rest.aminmax(dim=0)
     centred = rest - (low + high) / 2

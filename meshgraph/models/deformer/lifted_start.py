@@ -29,13 +29,18 @@ _INITIAL_HEAD_GAIN = 0.1
 _INITIAL_LOGIT = -5  # nearly every cell holds no keypoint
 
 _MIN_CONFIDENCE = 0.15
-_MIN_LIMB_JOINTS = 4  # this many count as seen, however low their confidence
+_MIN_LIMB_JOINTS = 4  # this many of the best limb joints are kept, however low their confidence
 _MIN_CAMERA_SCALE = 0.1
 _FALLBACK_CAMERA = 0.5  # as scale, x and y, which puts a figure in the middle of an empty crop
 
-_MAX_PULL = 0.2  # of the crop
-_PULL_GAIN = 8  # the input to the network for the largest pull
-_CUE_CHANNELS = 7  # coordinates, pull and confidence
+_MAX_OFFSET = 0.2  # from a joint to its peak, as a share of the crop's side
+_OFFSET_GAIN = 8  # what the largest offset becomes as an input to the network
+_CUE_CHANNELS = 7  # coordinates (3), offset to the peak (3) and confidence
+
+# The channels of a peak: x, y, depth and confidence.
+_XY = slice(0, 2)
+_XYZ = slice(0, 3)
+_CONFIDENCE = 3
 
 # The share of a layer's displacements that is applied, since it only has to correct the start.
 _JOINT_GAIN = 0.2
@@ -53,12 +58,12 @@ class Start(NamedTuple):
     """``[B, 34, h, w]``: logits of COCO's keypoints, then their depths."""
 
 
-def _pull(nodes: Tensor, peaks: Tensor) -> Tensor:
-    """``[B, J, 3]``: the way from each joint to its peak, limited, and scaled by the confidence."""
+def _offsets_to_peaks(nodes: Tensor, peaks: Tensor) -> Tensor:
+    """``[B, J, 3]``: the offset from each joint to its peak, clamped, times the confidence."""
     num_joints = peaks.shape[1]
-    offsets = peaks[..., :3] - nodes[:, :num_joints]
-    confidence = peaks[..., 3:]
-    return confidence * offsets.clamp(-_MAX_PULL, _MAX_PULL)
+    offsets = peaks[..., _XYZ] - nodes[:, :num_joints]
+    confidence = peaks[..., _CONFIDENCE:]
+    return confidence * offsets.clamp(-_MAX_OFFSET, _MAX_OFFSET)
 
 
 class LiftedStart(nn.Module):
@@ -68,13 +73,14 @@ class LiftedStart(nn.Module):
     :meth:`move_with_joints` after it.
 
     Args:
-        channels: The decoder's width, and ``layers`` its depth.
-        lifter: A trained one, which is copied and stays as it is; or the arguments of a new one.
+        channels: The decoder's width.
+        layers: The number of decoder layers.
+        lifter: A trained one, which is copied and frozen; or the arguments of a new one.
         skeleton: The joints that are queries.
     """
 
     vertices_from_joints: Tensor
-    """``[n, J]``, for displacements."""
+    """``[n, J]``: interpolates the joints' displacements to the vertices."""
     joints_from_keypoints: Tensor
     """``[J, 17]``: 1 where a joint and a keypoint have the same name."""
 
@@ -112,7 +118,7 @@ class LiftedStart(nn.Module):
             self.head.bias[: len(keypoint_names)] = _INITIAL_LOGIT
 
         self.embed = nn.ModuleList(MLP(_CUE_CHANNELS, channels, channels) for _ in range(layers))
-        # For each layer and axis, the share of the pull by which the joints move.
+        # For each layer and axis, the share of the offset to its peak by which a joint moves.
         self.trust = nn.Parameter(torch.zeros(layers, 3))
 
     def train(self, mode: bool = True) -> Self:
@@ -130,10 +136,10 @@ class LiftedStart(nn.Module):
             return Start(nodes, self.joints_from_keypoints @ peaks, heatmaps)
 
     def add_cues(self, layer: int, x: Tensor, nodes: Tensor, peaks: Tensor) -> Tensor:
-        """Adds to the features ``[B, Q, D]`` where each query is, and where its peak pulls it."""
-        confidence = peaks[..., 3:]
-        scaled_pull = _PULL_GAIN * _pull(nodes, peaks) / _MAX_PULL
-        joint_cues = torch.cat([scaled_pull, confidence], -1)
+        """Adds to ``x`` ``[B, Q, D]`` an embedding of each query's position and peak offset."""
+        confidence = peaks[..., _CONFIDENCE:]
+        scaled_offsets = _OFFSET_GAIN * _offsets_to_peaks(nodes, peaks) / _MAX_OFFSET
+        joint_cues = torch.cat([scaled_offsets, confidence], -1)
         num_vertices = len(self.vertices_from_joints)
         cues = functional.pad(joint_cues, (0, 0, 0, num_vertices))  # vertices have no peaks
         return x + self.embed[layer](torch.cat([standardize(nodes), cues], -1))
@@ -145,22 +151,25 @@ class LiftedStart(nn.Module):
         num_joints = peaks.shape[1]
         with torch.autocast(displacements.device.type, enabled=False):
             predicted = _JOINT_GAIN * displacements[:, :num_joints]
-            joints = predicted + self.trust[layer] * _pull(nodes, peaks)
+            joints = predicted + self.trust[layer] * _offsets_to_peaks(nodes, peaks)
             carried = self.vertices_from_joints @ joints
             vertices = carried + _VERTEX_GAIN * displacements[:, num_joints:]
             return torch.cat([joints, vertices], 1)
 
-    def _drop_doubtful(self, confidence: Tensor) -> Tensor:
+    def _zero_low_confidence(self, confidence: Tensor) -> Tensor:
         """``[B, 17]``, with 0 for each keypoint that the lifter should take as missing."""
-        best_limbs = confidence[:, self.lifter.limb_joint_indices].topk(_MIN_LIMB_JOINTS).values
-        threshold = best_limbs[:, -1:].clamp(max=_MIN_CONFIDENCE)
+        top_confidences = (
+            confidence[:, self.lifter.limb_joint_indices].topk(_MIN_LIMB_JOINTS).values
+        )
+        lowest_kept = top_confidences[:, -1:]
+        threshold = lowest_kept.clamp(max=_MIN_CONFIDENCE)
         return confidence * (confidence >= threshold)
 
     @torch.no_grad()
     def _pose_template(self, peaks: Tensor, template: Template) -> Tensor:
         """From the keypoints' peaks ``[B, 17, 4]`` to the queries in image space ``[B, Q, 3]``."""
-        joints_2d = peaks[..., :2]
-        confidence = self._drop_doubtful(peaks[..., 3])
+        joints_2d = peaks[..., _XY]
+        confidence = self._zero_low_confidence(peaks[..., _CONFIDENCE])
         joints_3d = self.lifter(torch.cat([joints_2d, confidence[..., None]], -1))
 
         limbs = self.lifter.limb_joint_indices

@@ -32,12 +32,16 @@ class DeFormer(nn.Module):
 
     Args:
         body: By default the bundled one. A checkpoint gives its own, as a skeleton and a template.
-        vertices: How many are queries; ``None`` for all. ``sampling`` is for :meth:`Body.coarsen`.
+        vertices: How many vertices are queries; ``None`` for all.
         backbone: A timm name, the arguments of a :class:`~meshgraph.models.Backbone`, or a
-            :class:`PoseFrontEnd`. Its ``levels`` are Table 3's switch.
-        channels: The decoder's width, with its ``heads``, ``layers``, sampling ``points``, the
-            width of its ``feedforward`` blocks, and ``dropout``.
-        top_down: With ``global_level`` and ``stages``, for the :class:`FeaturePyramid`.
+            :class:`PoseFrontEnd`. Its ``levels`` choose the feature maps, as in Table 3.
+        channels: The decoder's width.
+        heads: The number of attention heads.
+        layers: The number of decoder layers.
+        points: Sampling points of the deformable attention, for each head and level.
+        feedforward: The hidden width of the feed-forward blocks.
+        dropout: The decoder's dropout rate.
+        top_down: Passed to the :class:`FeaturePyramid`, as are ``global_level`` and ``stages``.
         queries: ``"learned"`` content and positions; or ``"template"``, for the backbone's global
             features and an MLP of the template's coordinates.
         start: The initial coordinates: the ``"template"``, one ``"point"``, ``"learned"`` from the
@@ -46,10 +50,12 @@ class DeFormer(nn.Module):
         cross_attention: ``"deformable"``, ``"bilinear"`` or ``"full"`` (Table 5).
         upsampler: The paper's ``"linear"`` one, or the ``"compact"`` one.
         smoothing: Iterations of Taubin smoothing.
-        size: The side of the crops in pixels, and ``margin`` that in long sides of a person's box.
+        size: The side of the crops in pixels.
+        margin: A crop's side divided by the longer side of the person's box.
+        sampling: Passed to :meth:`Body.coarsen`.
 
     Shapes:
-        RGB ``[B, 3, H, W]``, as bytes or from 0 to 1, gives :class:`Meshes`.
+        RGB ``[B, 3, H, W]``, uint8 or from 0 to 1, gives :class:`Meshes`.
 
     Example:
         >>> model = DeFormer(backbone="resnet18", upsampler="compact")
@@ -100,13 +106,15 @@ class DeFormer(nn.Module):
         self.hips = hips or [0]  # without hips, the first joint is the origin
 
         self.backbone: Any = _build_backbone(backbone)
-        widths = self.backbone.channels
+        backbone_channels = self.backbone.channels
         if cross_attention == "full":  # as in FastMETRO, it sees the coarsest map alone
-            self.pyramid = FeaturePyramid(widths[-1:], channels, stages=stages)
+            self.pyramid = FeaturePyramid(backbone_channels[-1:], channels, stages=stages)
         else:
-            is_plain_vit = len(widths) == 1 and self.backbone.strides[0] <= _MAX_VIT_STRIDE
+            is_plain_vit = (
+                len(backbone_channels) == 1 and self.backbone.strides[0] <= _MAX_VIT_STRIDE
+            )
             self.pyramid = FeaturePyramid(
-                widths,
+                backbone_channels,
                 channels,
                 top_down=top_down,
                 spread=is_plain_vit,
@@ -169,7 +177,7 @@ class DeFormer(nn.Module):
         }
 
     def forward(self, images: Tensor | Sequence[Tensor]) -> Meshes:
-        """``images`` may be the backbone's maps of them."""
+        """Takes images, or the backbone's feature maps if those are already computed."""
         maps = self.backbone(images) if isinstance(images, Tensor) else images
         if not torch.is_autocast_enabled(maps[0].device.type):
             maps = [level.to(self.template.nodes.dtype) for level in maps]
@@ -197,12 +205,13 @@ class DeFormer(nn.Module):
                 x, displacements = layer(x, nodes, pos, edge_index, maps)
                 displacements = self.lifted.move_with_joints(index, displacements, nodes, peaks)
             trajectory.append(nodes + displacements)
-            # As in Deformable DETR, each layer has a loss of its own.
+            # As in Deformable DETR, each layer has a loss of its own, so no gradient passes from
+            # one layer to the one before through the coordinates.
             nodes = trajectory[-1].detach()
         return Decoded(trajectory, heatmaps)
 
     def densify(self, nodes: Tensor) -> DenseMeshes:
-        """From queries ``[B, Q, 3]`` in image space to the first five fields of :class:`Meshes`."""
+        """From queries ``[B, Q, 3]`` in image space to dense meshes in metres."""
         template = self.template
         with torch.autocast(nodes.device.type, enabled=False):
             vertices = self.upsampler(template.split(nodes).vertices, template)

@@ -1,4 +1,4 @@
-"""Reads keypoints from heatmaps, more finely than their cells."""
+"""Reads keypoints from heatmaps, with sub-pixel accuracy."""
 
 import torch
 from torch import Tensor
@@ -18,9 +18,9 @@ def _window(peak_cell: Tensor, height: int, width: int) -> Tensor:
 
 def _centroid(weights: Tensor) -> Tensor:
     """``[..., cells] -> [...]``, from 0 to 1 along the cells, for weights that sum to 1."""
-    cells = weights.shape[-1]
-    centres = torch.arange(cells, device=weights.device) + 0.5
-    return (weights * centres).sum(-1) / cells
+    num_cells = weights.shape[-1]
+    centres = torch.arange(num_cells, device=weights.device) + 0.5
+    return (weights * centres).sum(-1) / num_cells
 
 
 def heatmap_peaks(logits: Tensor, depths: Tensor) -> Tensor:
@@ -37,7 +37,9 @@ def heatmap_peaks(logits: Tensor, depths: Tensor) -> Tensor:
     weights = (heatmaps - floor).clamp(min=0) * _window(peak_cell, height, width)
     weights = weights / weights.sum((2, 3), keepdim=True).clamp(min=1e-30)
 
-    x = _centroid(weights.sum(2))
-    y = _centroid(weights.sum(3))
+    column_weights = weights.sum(2)
+    row_weights = weights.sum(3)
+    x = _centroid(column_weights)
+    y = _centroid(row_weights)
     depth = (weights * depths).sum((2, 3))
     return torch.stack([x, y, depth, confidence[..., 0]], -1)

@@ -12,7 +12,7 @@ from meshgraph.models.pose_machine import Stage
 
 _MAX_GROUPS = 32
 _MIN_GROUP_CHANNELS = 4
-_DILATIONS = (1, 2)  # of the stages, in turn
+_DILATIONS = (1, 2)  # the stages cycle through these
 
 
 def _group_norm(channels: int) -> nn.Module:
@@ -20,8 +20,8 @@ def _group_norm(channels: int) -> nn.Module:
     return nn.GroupNorm(groups, channels)
 
 
-def _projection(inputs: int, channels: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, channels, kernel_size=1), _group_norm(channels))
+def _projection(in_channels: int, channels: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(in_channels, channels, kernel_size=1), _group_norm(channels))
 
 
 class FeaturePyramid(nn.Module):
@@ -29,7 +29,7 @@ class FeaturePyramid(nn.Module):
 
     Args:
         widths: The channels of the backbone's last maps.
-        channels: Those of every map that it gives.
+        channels: The channels of every output map.
         top_down: Whether coarse maps are added to finer ones, as in an FPN.
         spread: Whether the first map also gives one of twice and one of half its resolution, which
             makes a small pyramid of a plain ViT's one map.

@@ -1,4 +1,4 @@
-"""What DeFormer and its two halves return."""
+"""What DeFormer's ``forward``, ``decode`` and ``densify`` return."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ class Meshes(NamedTuple):
     vertices: Tensor
     """``[B, N, 3]``: metres in camera axes, with 0 between the hips."""
     joints: Tensor
-    """``[B, J, 3]``, regressed from those."""
+    """``[B, J, 3]``, regressed from the vertices."""
     keypoints: Tensor
     """``[B, 17, 2]``: ``coco17`` in image space, and NaN for those that the body lacks."""
     scale: Tensor
-    """``[B]``: metres in a unit of image space."""
+    """``[B]``: metres per unit of image space."""
     origin: Tensor
     """``[B, 3]``: ``vertices / scale + origin`` is in image space."""
     nodes: list[Tensor]

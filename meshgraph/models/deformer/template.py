@@ -18,7 +18,7 @@ _NUM_PARTS = 15  # the columns of part_weights
 
 
 class SplitNodes(NamedTuple):
-    """Values for the queries, by their kind."""
+    """Values for the queries, split into joints and vertices."""
 
     joints: Tensor
     """``[..., J, C]``."""
@@ -58,8 +58,9 @@ def bake(body: Body, coarse: Body, reposable: bool) -> dict[str, Tensor]:
         reposable: Whether to add what :func:`~meshgraph.graphs.reposing.repose` needs.
     """
     if coarse is body:
-        count = len(body.vertices)
-        up = down = VertexMap(torch.arange(count)[:, None], torch.ones(count, 1), count)
+        num_vertices = len(body.vertices)
+        own_index = torch.arange(num_vertices)[:, None]
+        up = down = VertexMap(own_index, torch.ones(num_vertices, 1), num_vertices)  # the identity
     else:
         assert coarse.up is not None and coarse.down is not None
         up = coarse.up
@@ -174,4 +175,4 @@ class Template(nn.Module):
         source = vertices.index_select(-2, source_index)
         target = vertices.index_select(-2, target_index)
         squared_lengths = (source - target).square().sum(-1)
-        return (squared_lengths + 1e-12).sqrt()  # whose gradient is finite at length 0 too
+        return (squared_lengths + 1e-12).sqrt()  # 1e-12 keeps the gradient finite at length 0

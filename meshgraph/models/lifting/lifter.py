@@ -1,4 +1,4 @@
-"""A network that lifts 2D keypoints to 3D joints, together with how it reads them."""
+"""A network that lifts 2D keypoints to 3D joints, together with its input encoding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,23 +39,24 @@ def _matching_joints(nodes: Skeleton, keypoints: Skeleton) -> Tensor:
     return torch.tensor(rows).float()
 
 
-def _centre_and_scale(points: Tensor, seen: Tensor, limb_joints: list[int]) -> Tensor:
-    """Gives the limb joints that are seen a mean of 0 and a root-mean-square radius of 1.
+def _centre_and_scale(points: Tensor, visible: Tensor, limb_joints: list[int]) -> Tensor:
+    """Gives the visible limb joints a mean of 0 and a root-mean-square radius of 1.
 
     Args:
-        points: ``[B, J, 2]``. Those that are not seen come out as 0.
-        seen: ``[B, J, 1]``.
+        points: ``[B, J, 2]``. Those that are not visible come out as 0.
+        visible: ``[B, J, 1]``, a mask.
     """
     limbs = torch.tensor(limb_joints, device=points.device)
-    limb_seen = seen.index_select(1, limbs)
-    weights = limb_seen / limb_seen.sum(1, keepdim=True).clamp(min=1)
+    limb_visible = visible.index_select(1, limbs)
+    weights = limb_visible / limb_visible.sum(1, keepdim=True).clamp(min=1)
 
-    # Subtracting one of the points is exact, so far-away coordinates cost no precision.
-    first_seen = weights.argmax(1, keepdim=True)
-    points = points - points.index_select(1, limbs).take_along_dim(first_seen, 1)
+    # First shift one of the points to the origin. That is exact, so the mean below loses no
+    # precision to large coordinates.
+    first_visible = weights.argmax(1, keepdim=True)
+    points = points - points.index_select(1, limbs).take_along_dim(first_visible, 1)
 
     centre = (points.index_select(1, limbs) * weights).sum(1, keepdim=True)
-    points = (points - centre) * seen
+    points = (points - centre) * visible
     squares = points.index_select(1, limbs).square()
     radius = (squares * weights).sum((1, 2), keepdim=True).sqrt()
     return points / radius.clamp(min=1e-30)
@@ -75,8 +76,8 @@ class Lifter(nn.Module):
             - ``"person"``: centred and scaled by the limb joints, so pixels of any image will do.
             - ``"robust"``: the same, but always from ``coco17``, and joints may be missing. Each
               node also sees the whole pose, and is joined to its mirror image.
-        context: For ``"robust"``, the width and the blocks of an MLP through which the nodes see
-            the whole pose. Without it they see the keypoints themselves.
+        context: For ``"robust"``, ``(width, number of blocks)`` of an MLP through which the nodes
+            see the whole pose. Without it they see the keypoints themselves.
         **options: For the network.
     """
 
@@ -150,17 +151,18 @@ class Lifter(nn.Module):
     def encode(self, keypoints: Tensor) -> Tensor:
         """The network's input. A joint whose confidence is 0, or that has a NaN, is missing."""
         dtype = next(self.parameters()).dtype
-        seen = (keypoints[..., 2:] > 0) & keypoints.isfinite().all(-1, keepdim=True)
-        points = keypoints[..., :2].where(seen, 0)
+        xy, confidence = keypoints[..., :2], keypoints[..., 2:]
+        visible = (confidence > 0) & keypoints.isfinite().all(-1, keepdim=True)
+        points = xy.where(visible, 0)
         if self.encoding == "frame":
             return points.to(dtype)
 
-        points = _centre_and_scale(points, seen, self.limb_joint_indices)
+        points = _centre_and_scale(points, visible, self.limb_joint_indices)
         if self.encoding == "person":
             return points.to(dtype)
 
         points = points.clamp(-_MAX_COORDINATE, _MAX_COORDINATE).to(dtype)
-        return self._robust_features(points, missing=~seen)
+        return self._robust_features(points, missing=~visible)
 
     def forward(self, keypoints: Tensor) -> Tensor:
         joints_3d = self.net(self.encode(keypoints))

@@ -9,7 +9,7 @@ from meshgraph.models.lifting.topology import NetworkGraph
 from meshgraph.nn.message_passing.edges import Graph
 
 _H36M16_PAIRS = ((2, 3), (5, 6), (1, 4), (0, 7), (8, 9), (14, 15), (11, 12), (10, 13))
-_MAX_DENSE_KEYS = 128
+_MAX_DENSE_KEYS = 128  # up to this many keys, the whole score matrix is built
 
 
 def pooled_pairs(graph: NetworkGraph) -> Tensor:
@@ -29,8 +29,8 @@ def pooled_pairs(graph: NetworkGraph) -> Tensor:
 def rectified_mix(query_scores: Tensor, key_scores: Tensor, values: Tensor) -> Tensor:
     """``relu(query_scores + key_scores.mT) @ values``.
 
-    The keys that count for a query are those whose score is above a threshold. So on large graphs,
-    running sums over the sorted keys replace the ``N x P`` matrix.
+    The ReLU keeps the keys whose score is above minus the query's. So on large graphs, running sums
+    over the sorted keys replace the ``N x P`` matrix.
 
     Args:
         query_scores: ``[B, N, 1]``.
@@ -82,12 +82,12 @@ class NonLocalBlock(nn.Module):
         return torch.maximum(x.index_select(1, first), x.index_select(1, second))
 
     def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:
-        graphs = x.reshape(-1, self.num_nodes, x.shape[-1])
-        key = self._max_pool(self.key(graphs))
-        value = self._max_pool(self.value(graphs))
-        query = self.query(graphs)
+        x_batched = x.reshape(-1, self.num_nodes, x.shape[-1])
+        key = self._max_pool(self.key(x_batched))
+        value = self._max_pool(self.value(x_batched))
+        query = self.query(x_batched)
 
-        # A linear score of a query joined to a key is the sum of a score for each.
+        # score(cat(query, key)) is linear, so it splits into a query's term and a key's term.
         query_weight, key_weight = self.score.weight.T.chunk(2)
         mixed = rectified_mix(query @ query_weight, key @ key_weight, value) / len(self.pairs)
 

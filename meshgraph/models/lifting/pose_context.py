@@ -21,8 +21,8 @@ class _ResidualBlock(nn.Module):
 class PoseContext(nn.Module):
     """A residual MLP from a pose ``[B, in_channels]`` to ``[B, num_nodes, out_channels]``.
 
-    It runs once for a pose where a graph layer runs once for each joint, so its weights cost a
-    seventeenth as much.
+    It runs once per pose, whereas a graph layer runs once per joint. So with 17 joints, each of its
+    weights takes a seventeenth of the computation.
     """
 
     def __init__(

@@ -14,7 +14,7 @@ def _published_conv(in_channels: int, out_channels: int, graph: NetworkGraph) ->
     conv = SemanticGraphConv(
         in_channels, out_channels, graph.edge_index, channelwise=False, num_nodes=graph.num_nodes
     )
-    if in_channels > 0:
+    if in_channels > 0:  # a lazy layer has no weight to initialise yet
         # Xavier over both matrices as one [2, in, out] tensor, which makes the weights small.
         nn.init.xavier_uniform_(conv.weight.transpose(0, 1), gain=2**0.5)
     bound = out_channels**-0.5
@@ -23,7 +23,7 @@ def _published_conv(in_channels: int, out_channels: int, graph: NetworkGraph) ->
 
 
 class ResidualBlock(nn.Module):
-    """Two units, around which the input skips."""
+    """Two units with a residual connection around them."""
 
     def __init__(self, first: SemanticUnit, second: SemanticUnit) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class SemGCN(nn.Module):
     """The network of "Semantic Graph Convolutional Networks for 3D Human Pose Regression" (Zhao et
     al., CVPR 2019): 267,343 parameters on ``h36m16``, and 434,703 with non-local blocks.
 
-    Its shapes, and the arguments that they share, are those of :class:`~meshgraph.models.SGATNet`.
+    Its shapes and its other arguments are those of :class:`~meshgraph.models.SGATNet`.
 
     Args:
         non_local: Whether a non-local block follows the input layer and each residual block.

@@ -79,7 +79,7 @@ class SGATNet(nn.Module):
         return self.output(x, edge_index)
 
     def fuse_inference(self) -> bool:
-        """Switches to the one kernel, in place, and says whether it has.
+        """Switches to the fused kernel, in place, and returns whether that was possible.
 
         :func:`~meshgraph.nn.accelerate` calls this on its copy. A subclass, a network whose
         ``forward`` has been replaced and one on more than 256 nodes stay as they are.
@@ -97,7 +97,7 @@ class FusedSGATNet(SGATNet):
     """What ``accelerate`` turns an :class:`SGATNet` into.
 
     In evaluation mode, without gradients, in float32 and on the CPU, one kernel does the work of
-    all the layers. Whenever that could give another result, the layers run.
+    all the layers. Whenever the kernel could give a different result, the layers run as usual.
     """
 
     def forward(self, x: Tensor, edge_index: Graph | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from meshgraph.nn.message_passing.edges import Graph
 
 
 class SGATBlock(nn.Module):
-    """Two units and a gate, around which the input skips."""
+    """Two units and an optional gate, with a residual connection around them."""
 
     def __init__(
         self, first: SemanticUnit, second: SemanticUnit, gate: SemanticGraphAttention | None

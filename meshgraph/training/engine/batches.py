@@ -15,7 +15,7 @@ class StepBatches(Dataset):
     """A dataset whose item ``step`` is one process's share of that step's batch.
 
     Args:
-        size: Of the whole batch, of which the process ``rank`` takes every ``processes``-th sample.
+        size: The global batch size. The process ``rank`` takes every ``processes``-th sample.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class StepBatches(Dataset):
 
     def __getitem__(self, step: int) -> Any:
         batch = self.data.batch(self.seed, step, size=self.size)
-        return apply_to_collection(batch, Tensor, lambda column: column[self.own_samples])
+        return apply_to_collection(batch, Tensor, lambda tensor: tensor[self.own_samples])
 
 
 class RemainingSteps:
@@ -43,5 +43,5 @@ class RemainingSteps:
         return iter(range(self.trainer.global_step, self.trainer.max_steps))
 
     def __len__(self) -> int:
-        """All steps, since Lightning counts those before a resumption towards this length."""
+        """The whole run's length, since Lightning also counts the steps taken before resuming."""
         return self.trainer.max_steps

@@ -1,7 +1,7 @@
 """The Lightning module that trains any model, given a task and data.
 
 A step's batch and random numbers depend only on the seed and the step. So a resumed run continues
-exactly, and several processes share out the very batch that one would have had.
+exactly, and several processes split the same batch that a single process would have had.
 """
 
 import time
@@ -24,11 +24,11 @@ from meshgraph.training.engine.shared_norm import share_normalization
 from meshgraph.training.engine.task import Task
 from meshgraph.weights import save_model
 
-_DROPOUT_STREAM = 1  # a further seed, which sets dropout's random numbers apart from the data's
+_DROPOUT_STREAM = 1  # mixed into the seed, so that dropout's random numbers differ from the data's
 
 
 class TrainingModule(lightning.LightningModule):
-    """Trains ``model`` on ``task.loss``, and keeps the weights with the least ``task.monitor``.
+    """Trains ``model`` on ``task.loss``, and keeps the weights with the lowest ``task.monitor``.
 
     Args:
         data: Gives the batches. If it has a method ``to``, it is moved to the training device and
@@ -84,7 +84,7 @@ class TrainingModule(lightning.LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = build_optimizer(self.model, self.settings.optimizer)
         # A lambda, since the scheduler would try to save a bound method's state.
-        schedule = LambdaLR(optimizer, lambda step: self._rate_factor(step))
+        schedule = LambdaLR(optimizer, lambda step: self._lr_factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
@@ -102,7 +102,7 @@ class TrainingModule(lightning.LightningModule):
             for logger in self.loggers:
                 logger.log_metrics({"seconds": self._elapsed_seconds()}, step)
 
-        out_of_time = self._share_of_time_left() == 0
+        out_of_time = self._fraction_of_time_left() == 0
         if out_of_time:
             self.trainer.should_stop = True
 
@@ -152,16 +152,16 @@ class TrainingModule(lightning.LightningModule):
             self.best_score = score
             save_model(self.folder.best, self.model)
 
-    def _rate_factor(self, step: int) -> float:
-        planned = rate_factor(step, self.settings.steps, self.settings.optimizer)
-        return min(planned, self._share_of_time_left())
+    def _lr_factor(self, step: int) -> float:
+        scheduled = rate_factor(step, self.settings.steps, self.settings.optimizer)
+        return min(scheduled, self._fraction_of_time_left())
 
     def _elapsed_seconds(self) -> float:
         if self._start_time is None:
             return 0.0
         return time.monotonic() - self._start_time
 
-    def _share_of_time_left(self) -> float:
+    def _fraction_of_time_left(self) -> float:
         """Falls from 1 to 0 over ``time_limit``, and stays at 1 without one."""
         if self.settings.time_limit is None:
             return 1.0

@@ -12,15 +12,18 @@ from meshgraph.ops.linear import linear
 _NEWTON_SCHULZ_STEPS = 5
 _NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
 _MOMENTUM = 0.95
-_ONE_MINUS_MOMENTUM = 0.05  # spelled out, to avoid a rounding error
+_ONE_MINUS_MOMENTUM = 0.05  # 1 - 0.95 is not exactly this in floating point
 _ADAMW_STEP_RMS = 0.2  # steps are scaled to AdamW's usual size, so that one rate suits both
 
 
 def _orthogonalize(matrix: Tensor) -> Tensor:
-    """Brings every singular value near 1, by repeating ``X = a X + (b X X' + c (X X')^2) X``."""
+    """Brings every singular value near 1, by the Newton-Schulz iteration.
+
+    Each step is ``X = a X + (b G + c G^2) X``, with the Gram matrix ``G = X @ X.T``.
+    """
     a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
     is_tall = matrix.shape[0] > matrix.shape[1]
-    wide = matrix.T if is_tall else matrix  # which has the smaller Gram matrix
+    wide = matrix.T if is_tall else matrix  # the wide form has the smaller Gram matrix
 
     x = wide / (matrix.norm() + 1e-12)
     for _ in range(_NEWTON_SCHULZ_STEPS):
@@ -31,9 +34,10 @@ def _orthogonalize(matrix: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """Muon for the ``matrices``, and AdamW without decay for the ``others``, at one learning rate.
+    """Muon for the ``matrices``, and AdamW without weight decay for the ``others``.
 
-    ``torch.optim.Muon`` takes only 2D parameters, and no others beside them.
+    Both use one learning rate. ``torch.optim.Muon`` would not do, since it takes only 2D
+    parameters.
     """
 
     def __init__(

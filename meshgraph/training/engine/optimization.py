@@ -7,11 +7,11 @@ from meshgraph.training.engine.muon import MuonAdamW
 from meshgraph.training.engine.settings import OptimizerSettings
 
 _MUON_MIN_SIDE = 32
-_RATE_AFTER_DROP = 0.1
+_LR_FACTOR_AFTER_DROP = 0.1
 
 
 def _suits_muon(name: str, parameter: Tensor) -> bool:
-    """Whether it is a weight matrix or kernel with no short side."""
+    """Whether it is a weight matrix, or a flattened kernel, whose sides are both long enough."""
     if not name.endswith("weight") or parameter.dim() < 2:
         return False
     return min(parameter.flatten(1).shape) >= _MUON_MIN_SIDE
@@ -50,7 +50,7 @@ def build_optimizer(model: nn.Module, settings: OptimizerSettings) -> Optimizer:
 def rate_factor(step: int, steps: int, settings: OptimizerSettings) -> float:
     """The share of the full learning rate at ``step``, in a run of ``steps``."""
     if settings.drop_at:
-        decay = _RATE_AFTER_DROP if step >= settings.drop_at else 1.0
+        decay = _LR_FACTOR_AFTER_DROP if step >= settings.drop_at else 1.0
     elif settings.halve_every:
         decay = 0.5 ** (step // settings.halve_every)
     else:

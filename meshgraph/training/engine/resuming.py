@@ -9,11 +9,11 @@ from torch import Tensor
 from meshgraph.io.checkpoint import read_checkpoint, write_checkpoint
 from meshgraph.weights import TRAINER_PREFIX
 
-_MODEL_PREFIX = "model."  # of the model's keys in the state dict of a TrainingModule
+_MODEL_PREFIX = "model."  # a TrainingModule's state dict puts this before the model's keys
 
 
 def _to_json(item: Any, tensors: dict[str, Tensor]) -> Any:
-    """``item`` in a form that JSON holds. Its tensors are added to ``tensors``, and named.
+    """``item`` in a form that JSON holds. Tensors go into ``tensors`` and are replaced by keys.
 
     Containers are tagged with their type, since JSON would lose tuples and integer keys.
     """

@@ -15,7 +15,7 @@ class OptimizerSettings:
 
     Attributes:
         name: ``"adam"``, or ``"muon"`` for Muon on the weight matrices and AdamW on the rest.
-        trunk_lr: If given, the pretrained ``backbone`` gets AdamW at this rate, without decay.
+        trunk_lr: If set, the pretrained ``backbone`` gets AdamW at this rate, with no weight decay.
         warmup: Steps over which the rate rises to ``lr``.
         halve_every: Steps between halvings of the rate. Without it the rate falls linearly to 0.
         drop_at: If given, the rate is constant but for one drop to a tenth, at this step.
@@ -51,7 +51,7 @@ class LoopSettings:
         batch_size: The total over all processes.
         validate_every: Steps between validations, at which the training state is saved too.
         log_every: Steps between the log's entries for the time taken.
-        workers: Processes that make batches, for each process that trains.
+        workers: ``DataLoader`` workers for each training process.
         time_limit: Seconds by which the rate falls to 0 and the run ends, whatever the step.
     """
 

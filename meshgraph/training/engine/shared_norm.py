@@ -1,4 +1,4 @@
-"""Batch normalisation over all processes, on any device. PyTorch's own needs GPUs."""
+"""Batch normalisation over all processes, on any device. ``nn.SyncBatchNorm`` needs GPUs."""
 
 from typing import Any, override
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class _SumOverProcesses(torch.autograd.Function):
-    """Every process gets the sum, so every term's gradient is the sum of all gradients."""
+    """A differentiable all-reduce. Every process gets the sum, so gradients are summed too."""
 
     @staticmethod
     @override
@@ -23,7 +23,7 @@ class _SumOverProcesses(torch.autograd.Function):
 
 
 class SharedBatchNorm1d(nn.BatchNorm1d):
-    """For ``[M, C]``. Several processes then train as one would on their joined batches."""
+    """Normalises ``[M, C]`` with the statistics of all processes' batches together."""
 
     running_mean: Tensor
     running_var: Tensor
@@ -36,7 +36,7 @@ class SharedBatchNorm1d(nn.BatchNorm1d):
             return super().forward(x)
 
         count = len(x) * torch.distributed.get_world_size()
-        values = x.to(self.weight.dtype)  # under autocast, x has too few digits for these sums
+        values = x.to(self.weight.dtype)  # under autocast, x is too imprecise for these sums
         mean = _SumOverProcesses.apply(values.sum(0)) / count
         variance = _SumOverProcesses.apply((values - mean).square().sum(0)) / count
 
