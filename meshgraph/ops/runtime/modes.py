@@ -24,7 +24,7 @@ def needs_plain_ops() -> bool:
 
 def is_eager() -> bool:
     """Whether no compiler or dispatch mode needs to see the call."""
-    return not torch.compiler.is_compiling() and not probes.in_dispatch_mode()
+    return not torch.compiler.is_compiling() and not probes.count_dispatch_modes()
 
 
 def is_untraced() -> bool:

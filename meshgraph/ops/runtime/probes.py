@@ -19,29 +19,16 @@ from torch.nn.modules import module as global_hooks
 _TORCH_LIBRARY_NAMES = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}
 
 
-def in_function_transform() -> bool:
-    """Whether ``torch.func`` is transforming the call."""
-    return torch._C._are_functorch_transforms_active()
+# These are asked many times in each call of a layer, so they are not wrapped in functions.
+in_function_transform = torch._C._are_functorch_transforms_active
+"""Whether ``torch.func`` is transforming the call."""
+in_jit_trace = torch._C._is_tracing
+in_any_autocast = torch._C._is_any_autocast_enabled
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def in_forward_ad() -> bool:
-    """Whether the call is inside ``forward_ad.dual_level``."""
     return forward_ad._current_level >= 0
-
-
-def in_jit_trace() -> bool:
-    """Whether ``torch.jit.trace`` is recording the call."""
-    return torch._C._get_tracing_state() is not None
-
-
-def in_dispatch_mode() -> bool:
-    """Whether a mode such as ``FlopCounterMode`` or ``FakeTensorMode`` sees each op."""
-    return bool(torch._C._len_torch_dispatch_stack())
-
-
-def in_any_autocast() -> bool:
-    """Whether autocast is on for any kind of device."""
-    return torch._C._is_any_autocast_enabled()
 
 
 def outside_function_transforms() -> Any:

@@ -17,7 +17,7 @@ from meshgraph.ops.normalization.cpu import rectify
 from meshgraph.ops.pattern import AttentionPattern
 from meshgraph.ops.runtime.cpu.array import full, starting_at
 from meshgraph.ops.runtime.cpu.kernel import Kernel, inline, thread_count
-from meshgraph.ops.runtime.cpu.vector import exp, sqrt, where_above
+from meshgraph.ops.runtime.cpu.vector import exp, sqrt, totals, where_above
 from meshgraph.ops.runtime.memory import allocate
 from meshgraph.ops.semantic.cpu import mix, softmax
 from meshgraph.ops.semantic_program.cpu_records import (
@@ -79,6 +79,32 @@ def _project(step: FlatStep, space: Workspace, rows: int) -> None:
     multiply(features, row_stride, 1, step.weight, space.no_bias, out, space.panel, rows, depth)
 
 
+@inline
+def _differ(logits: Matrix, seen: Matrix, num_edges: int) -> bool:
+    """Whether any logit is not the one seen. NaN and infinity always count as different."""
+    distance = full(logits, 0)
+    for edge in range(num_edges):
+        for channel in range(0, logits.size, WIDTH):
+            difference = logits[0, edge, channel] - seen[0, edge, channel]
+            distance += where_above(difference, 0, difference, 0 - difference)
+    return totals((distance,))[0] != 0
+
+
+@inline
+def _edge_weights(step: FlatStep, space: Workspace, number: int, num_nodes: int) -> Matrix:
+    """The softmax of a step's logits. On one pose it is a third of the work, so it is kept."""
+    weights = starting_at(space.edge_weights, number)
+    seen = starting_at(space.seen_logits, number)
+    num_edges = space.ptr[num_nodes]
+    if _differ(step.logits, seen, num_edges):
+        for node in range(num_nodes):
+            softmax(step.logits, weights, space.edge, space.ptr[node], space.ptr[node + 1])
+        for edge in range(num_edges):
+            for channel in range(0, step.logits.size, WIDTH):
+                seen[0, edge, channel] = step.logits[0, edge, channel]
+    return weights
+
+
 def _run(
     task: int,
     thread: int,
@@ -96,7 +122,6 @@ def _run(
     samples = (task + 1) * num_samples // num_tasks - first_sample
     space = Workspace(*workspaces[thread])
     buffers = space.buffers
-    edge_weights = space.edge_weights
     ptr, neighbour, edge = space.ptr, space.neighbour, space.edge
 
     for sample in range(samples):
@@ -108,8 +133,7 @@ def _run(
     for number in range(num_steps):
         step = FlatStep(*steps[number])
         _project(step, space, samples * num_nodes)
-        for node in range(num_nodes):
-            softmax(step.logits, edge_weights, edge, ptr[node], ptr[node + 1])
+        edge_weights = _edge_weights(step, space, number, num_nodes)
 
         out_channels = step.logits.size
         for channel in range(0, out_channels, WIDTH):
@@ -159,7 +183,8 @@ class PackedSteps:
     def _new_scratch(self, like: Tensor, threads: int) -> _Scratch:
         rows = self._samples_per_task * self._pattern.num_targets
         workspaces = [
-            new_workspace(like, self._pattern, rows, self._most_channels) for _ in range(threads)
+            new_workspace(like, self._pattern, rows, self._most_channels, self._num_steps)
+            for _ in range(threads)
         ]
         return _Scratch(WORKSPACE.pack_table(workspaces), workspaces)
 

@@ -90,7 +90,8 @@ class Workspace(NamedTuple):
     buffer_scalars: Any  # the same memory, which the matrix product reads a number at a time
     buffer_stride: int
     projections: Any  # [rows, 2 * width]: what a node sends to itself, and to its neighbours
-    edge_weights: Any  # [E, width]
+    edge_weights: Any  # [steps, E, width], which are kept from call to call
+    seen_logits: Any  # [steps, E, width]: what those were computed from, or NaN
     panel: Any  # for the matrix product
     ptr: Any  # with the next two, each node's incoming edges, as in an Adjacency
     neighbour: Any
@@ -105,6 +106,7 @@ WORKSPACE = Record(
         buffer_stride=types.int64,
         projections=_MATRIX,
         edge_weights=_MATRIX,
+        seen_logits=_MATRIX,
         panel=matmul.KINDS["Panels"],
         ptr=_INDEX,
         neighbour=_INDEX,
@@ -114,7 +116,9 @@ WORKSPACE = Record(
 )
 
 
-def new_workspace(like: Tensor, pattern: AttentionPattern, rows: int, channels: int) -> Workspace:
+def new_workspace(
+    like: Tensor, pattern: AttentionPattern, rows: int, channels: int, steps: int
+) -> Workspace:
     """For up to ``rows`` rows of up to ``channels`` channels."""
     width = math.ceil(channels / matmul.WIDTH) * matmul.WIDTH + _ROW_PADDING
     buffers = like.new_zeros(NUM_BUFFERS, rows, width)
@@ -124,7 +128,8 @@ def new_workspace(like: Tensor, pattern: AttentionPattern, rows: int, channels: 
         buffer_scalars=buffers,
         buffer_stride=rows * width,
         projections=like.new_zeros(rows, 2 * width),
-        edge_weights=like.new_zeros(pattern.num_edges, width),
+        edge_weights=like.new_zeros(steps, pattern.num_edges, width),
+        seen_logits=like.new_full((steps, pattern.num_edges, width), math.nan),
         panel=matmul.allocate_panels(like, 1),
         ptr=incoming.ptr,
         neighbour=incoming.neighbour,

@@ -29,7 +29,7 @@ EDGES = torch.tensor([[0, 1], [1, 0]])
 
 def test_every_probe_has_a_test():
     this_file = Path(__file__).read_text()
-    for name, _ in inspect.getmembers(probes, inspect.isfunction):
+    for name, _ in inspect.getmembers(probes, inspect.isroutine):
         assert f"def test_{name}" in this_file
 
 
@@ -71,10 +71,10 @@ def test_in_forward_ad():
     assert not probes.in_forward_ad()
 
 
-def test_in_dispatch_mode():
+def test_count_dispatch_modes():
     with FlopCounterMode(display=False):
-        assert probes.in_dispatch_mode()
-    assert not probes.in_dispatch_mode()
+        assert probes.count_dispatch_modes()
+    assert not probes.count_dispatch_modes()
 
 
 def test_in_any_autocast():

@@ -75,36 +75,33 @@ class Record:
         self.table = Table(self.type)
         self._struct = struct.Struct("".join(map(_struct_code, kinds)))
 
-        self._one_word_arrays: list[int] = []
-        self._longer_arrays: list[tuple[int, int, bool]] = []
-        for place, kind in enumerate(kinds):
-            if not isinstance(kind, Array):
-                continue
-            if len(kind.fields) == 1:
-                self._one_word_arrays.append(place)
-            else:
-                self._longer_arrays.append((place, kind.rank, kind.clipped))
-        # Last first, so that widening one to several words does not move those still to come.
-        self._longer_arrays.reverse()
+        # For a number, None. For an array, its rank, whether it is clipped, and its null value.
+        self._arrays = [
+            (kind.rank, kind.clipped, (0,) * len(kind.fields)) if isinstance(kind, Array) else None
+            for kind in kinds
+        ]
 
     def pack(self, args: Sequence[Any]) -> bytes:
         """Numbers as they are, and each tensor as its ``Array.fields``: zeros for ``None``."""
-        words = list(args)
-        for place in self._one_word_arrays:
-            tensor = args[place]
-            words[place] = 0 if tensor is None else tensor.data_ptr()
+        words = []
+        for value, array in zip(args, self._arrays, strict=True):
+            if array is None:
+                words.append(value)
+                continue
+            rank, clipped, zeros = array
+            if value is None:
+                words += zeros
+                continue
 
-        for place, rank, clipped in self._longer_arrays:
-            tensor = args[place]
-            if tensor is None:
-                fields = (0,) * (rank + 1 if clipped else rank)
-            else:
-                strides = tensor.stride()[:-1] if rank > 1 else ()
-                broadcast_strides = (0,) * (rank - 1 - len(strides))
-                fields = (tensor.data_ptr(), *broadcast_strides, *strides)
-                if clipped:
-                    fields += (tensor.shape[-1],)
-            words[place : place + 1] = fields
+            words.append(value.data_ptr())
+            if rank > 1:
+                strides = value.stride()
+                if len(strides) < rank:  # the missing dimensions are broadcast
+                    words += zeros[: rank - len(strides)]
+                words += strides
+                words.pop()  # the last stride is always 1
+            if clipped:
+                words.append(value.shape[-1])
         return self._struct.pack(*words)
 
     def pack_table(self, rows: Sequence[Sequence[Any]]) -> Tensor:
