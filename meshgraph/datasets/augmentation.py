@@ -10,7 +10,7 @@ _BLUR_CHANCE = 0.12
 
 
 def recolour(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Changes saturation, tint, contrast and brightness, and blurs at times."""
+    """Colour jitter: saturation, tint, contrast and brightness, and sometimes a blur."""
     saturation = 0.0 if random.random() < _GREYSCALE_CHANCE else random.uniform(0.5, 1.4)
     contrast = random.uniform(0.7, 1.25)
     tint = np.exp(random.normal(0, 0.06, (3, 1)))
@@ -28,14 +28,15 @@ def recolour(image: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 def occlude(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Covers a random rectangle with one of the picture's corners, enlarged twice."""
+    """Random erasing: fills a rectangle with one of the picture's corners, at twice its size."""
     image_size = np.array(image.size)
-    patch_size = np.ceil(image_size * random.uniform(0.08, 0.3, 2)).astype(int)
+    patch_size = np.ceil(image_size * random.uniform(0.08, 0.3, size=2)).astype(int)
     source_size = patch_size / 2
-    source = random.integers(0, 2, 2) * (image_size - source_size)
+    corner = random.integers(0, 2, size=2)  # left or right, and top or bottom
+    source = corner * (image_size - source_size)
     patch = image.resize(tuple(patch_size), box=(*source, *(source + source_size)))
 
     destination = random.integers(0, image_size - patch_size + 1)
-    covered = image.copy()
-    covered.paste(patch, tuple(destination.tolist()))
-    return covered
+    occluded = image.copy()
+    occluded.paste(patch, tuple(destination.tolist()))
+    return occluded

@@ -1,4 +1,4 @@
-"""Runs a frozen backbone over a fixed number of training samples once, in place of every step."""
+"""Caches a frozen backbone's feature maps, so that training need not run it at every step."""
 
 import hashlib
 import math
@@ -23,8 +23,8 @@ _BACKBONE_BATCH_SIZE = 4
 def _fingerprint(backbone: Backbone, first_batch: tuple[Tensor, ...]) -> str:
     """The start of the files' names, so that other data or another backbone gets other files."""
     digest = hashlib.sha256(repr(backbone.config).encode())
-    for column in first_batch:
-        digest.update(column.contiguous().numpy())
+    for tensor in first_batch:
+        digest.update(tensor.contiguous().numpy())
     return digest.hexdigest()[:16]
 
 
@@ -65,7 +65,7 @@ class CachedFeatures:
     ) -> None:
         if samples < 1 or not backbone.frozen:
             raise ValueError("a cache needs a frozen backbone and a positive number of samples")
-        first_batch = source.batch(0, 0, _SAMPLES_PER_FILE)
+        first_batch = source.batch(seed=0, step=0, size=_SAMPLES_PER_FILE)
         self.skeleton = source.skeleton
         self._batch_type = type(first_batch)
         self._label_names = first_batch._fields[1:]
@@ -73,17 +73,18 @@ class CachedFeatures:
         fingerprint = _fingerprint(backbone, first_batch)
         num_files = math.ceil(samples / _SAMPLES_PER_FILE)
         self._files: list[dict[str, Tensor]] = []
-        for number in trange(num_files, desc="features", leave=False, disable=None):
-            path = Path(folder) / f"{fingerprint}-{number:05}.safetensors"
+        for file_index in trange(num_files, desc="features", leave=False, disable=None):
+            path = Path(folder) / f"{fingerprint}-{file_index:05}.safetensors"
             if not path.exists():
-                _write_features(path, source.batch(0, number, _SAMPLES_PER_FILE), backbone)
+                batch = source.batch(seed=0, step=file_index, size=_SAMPLES_PER_FILE)
+                _write_features(path, batch, backbone)
             self._files.append(load_file(path))
         self._num_levels = len(self._files[0]) - len(self._label_names)
 
     def _gather(self, name: str, samples: np.ndarray) -> Tensor:
         """The rows of the stored tensor ``name`` for these samples."""
-        places = [divmod(sample, _SAMPLES_PER_FILE) for sample in samples]
-        return torch.stack([self._files[number][name][row] for number, row in places])
+        locations = [divmod(sample, _SAMPLES_PER_FILE) for sample in samples]
+        return torch.stack([self._files[file_index][name][row] for file_index, row in locations])
 
     def batch(self, seed: int, step: int, size: int) -> Any:
         """A training batch of the source's type, which depends on the arguments alone."""

@@ -18,6 +18,7 @@ _HEAD_PART = 2
 _ARM_PARTS = [6, 7, 8, 12, 13, 14]
 
 # Where a garment may end, from 0 at the shoulder or hip to 1 at the wrist or ankle.
+# -1 is sleeveless, and a repeated length is drawn more often.
 _SLEEVE_LENGTHS = [-1, 0.3, 0.4, 0.7, 0.97, 0.97]
 _TROUSER_LENGTHS = [0.25, 0.45, 0.98, 0.98, 0.98]
 
@@ -37,7 +38,7 @@ class _Garment(NamedTuple):
     covers: np.ndarray
     """``[N]``: a mask of the vertices."""
     chance: float
-    """That it is worn."""
+    """The probability that the garment is worn."""
     max_thickness: float
 
 
@@ -85,8 +86,8 @@ class Wardrobe:
     def dress(self, photo: Image.Image, random: np.random.Generator) -> Outfit:
         """A random outfit, some of whose cloth may be patterned with ``photo``."""
         skin = _PALE_SKIN + (_DARK_SKIN - _PALE_SKIN) * random.random() ** 1.6
-        count = len(self._vertices)
-        outfit = Outfit(colours=np.tile(skin, (count, 1)), thickness=np.zeros(count))
+        num_vertices = len(self._vertices)
+        outfit = Outfit(colours=np.tile(skin, (num_vertices, 1)), thickness=np.zeros(num_vertices))
 
         for garment in self._garments(random):
             if random.random() < garment.chance:
@@ -146,8 +147,8 @@ class Wardrobe:
         texture = np.asarray(photo.resize((_TEXTURE_SIDE, _TEXTURE_SIDE))) / 255
         pixels_per_metre = random.uniform(10, 50)
         shift = random.uniform(0, _TEXTURE_SIDE, 2)
-        places = self._vertices[:, :2] * pixels_per_metre + shift
-        x, y = (places.astype(int) % _TEXTURE_SIDE).T
+        texels = self._vertices[:, :2] * pixels_per_metre + shift
+        x, y = (texels.astype(int) % _TEXTURE_SIDE).T
         return texture[y, x]
 
     def _waves(self, random: np.random.Generator, frequency: float) -> np.ndarray:

@@ -39,7 +39,8 @@ class Photo(NamedTuple):
     @property
     def keypoint_counts(self) -> np.ndarray:
         """``[P]``: how many of each person's keypoints are labelled."""
-        return (self.keypoints[..., 2] > 0).sum(1)
+        visibility = self.keypoints[..., 2]
+        return (visibility > 0).sum(1)
 
     @property
     def box_sizes(self) -> np.ndarray:
@@ -59,11 +60,12 @@ class Photo(NamedTuple):
         """``[P]``: who is large and well labelled.
 
         Args:
-            fewest: The labelled keypoints that a person needs.
-            least_height: Of their box, as a share of the photo's.
+            fewest: The minimum number of labelled keypoints.
+            least_height: The minimum height of a person's box, as a fraction of the photo's.
         """
         sizes = self.box_sizes
-        is_tall = sizes[:, 1] >= least_height * self.height
+        heights = sizes[:, 1]
+        is_tall = heights >= least_height * self.height
         return is_tall & sizes.any(1) & (self.keypoint_counts >= fewest)
 
 
@@ -88,22 +90,23 @@ def _keypoints(people: list[_Json], layout: Skeleton) -> np.ndarray:
     stored = np.array([person.get("keypoints") or unlabelled for person in people], float)
     stored = stored.reshape(len(people), len(layout), 3)
     keypoints = layout.convert(stored, COCO17, confidence=True)
-    return np.where(keypoints[..., 2:] > 0, keypoints, 0)
+    visibility = keypoints[..., 2:]
+    return np.where(visibility > 0, keypoints, 0)
 
 
 def _boxes_and_areas(people: list[_Json]) -> tuple[np.ndarray, np.ndarray]:
     """``[P, 4]`` and ``[P]``. A person without an area gets half of their box's."""
     stored = np.array([person["bbox"] for person in people], float).reshape(len(people), 4)
-    corners = stored[:, :2]
+    top_left = stored[:, :2]
     sizes = stored[:, 2:]
     is_valid = np.isfinite(stored).all(1) & (sizes >= 0).all(1)
     if not is_valid.all():
         image_id = people[is_valid.argmin()]["image_id"]
         raise ValueError(f"a box in the image {image_id!r} has a negative or undefined size")
 
-    halves = (sizes.prod(1) / 2).tolist()
-    areas = [person.get("area", half) for person, half in zip(people, halves, strict=True)]
-    return np.hstack([corners, corners + sizes]), np.array(areas, float)
+    half_areas = (sizes.prod(1) / 2).tolist()
+    areas = [person.get("area", half) for person, half in zip(people, half_areas, strict=True)]
+    return np.hstack([top_left, top_left + sizes]), np.array(areas, float)
 
 
 def _photos(folder: Path, content: _Json) -> list[Photo]:
@@ -166,9 +169,11 @@ def read_coco(
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"it is not in COCO's keypoint format ({error!r})") from error
 
-    absent = [photo.path for photo in photos if not photo.path.is_file()]
-    if absent:
-        raise ValueError(f"{path} names {len(absent):,} files that are missing, first {absent[0]}")
+    missing = [photo.path for photo in photos if not photo.path.is_file()]
+    if missing:
+        raise ValueError(
+            f"{path} names {len(missing):,} files that are missing, first {missing[0]}"
+        )
 
     photos = _select_part(photos, part)
     if not any(photo.keypoint_counts.any() for photo in photos):

@@ -39,16 +39,21 @@ class AveragePrecision(NamedTuple):
     """At the threshold 0.5."""
 
 
+def _is_present(keypoints: np.ndarray) -> np.ndarray:
+    """``[..., 17]``: which keypoints are labelled or detected, from the value after x and y."""
+    return keypoints[..., 2] > 0
+
+
 def correct_keypoints(predicted: np.ndarray, true: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """``[..., 17]``: which keypoints are labelled, and predicted within :data:`PCK_THRESHOLD`."""
     long_sides = (boxes[..., 2:] - boxes[..., :2]).max(-1, keepdims=True)
     distances = np.linalg.norm(predicted[..., :2] - true[..., :2], axis=-1)
-    return (distances <= PCK_THRESHOLD * long_sides) & (true[..., 2] > 0)
+    return (distances <= PCK_THRESHOLD * long_sides) & _is_present(true)
 
 
 def _mostly_inside(detections: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """``[D, P]``: whether over half of the joints that a detection has lie in a box."""
-    detected = detections[:, None, :, 2] > 0
+    detected = _is_present(detections)[:, None]
     points = detections[:, None, :, :2]
     top_left = boxes[:, None, :2]
     bottom_right = boxes[:, None, 2:]
@@ -63,21 +68,21 @@ def count_photo(detections: np.ndarray, photo: Photo) -> PhotoCounts:
     correct or most of the detection must lie in the person's box. A detection that is in no pair is
     spurious, unless it lies in a crowd.
     """
-    detected = detections[:, None, :, 2] > 0
+    detected = _is_present(detections)[:, None]
     correct = correct_keypoints(detections[:, None], photo.keypoints, photo.boxes) & detected
     in_box = _mostly_inside(detections, photo.boxes)
     affinity = correct.sum(-1) + in_box / 2  # [D, P]
     paired_detections, paired_people = linear_sum_assignment(affinity, maximize=True)
 
-    explained = in_box[:, photo.crowds].any(1)
-    explained[paired_detections] |= affinity[paired_detections, paired_people] > 0
+    is_explained = in_box[:, photo.crowds].any(1)
+    is_explained[paired_detections] |= affinity[paired_detections, paired_people] > 0
 
     prominent = photo.prominent()
     correct_in_pairs = correct[paired_detections, paired_people]
     return PhotoCounts(
         correct_joints=int(correct_in_pairs[prominent[paired_people]][:, LIMBS].sum()),
-        labelled_joints=int((photo.keypoints[prominent][:, LIMBS, 2] > 0).sum()),
-        spurious_people=int((~explained).sum()),
+        labelled_joints=int(_is_present(photo.keypoints)[prominent][:, LIMBS].sum()),
+        spurious_people=int((~is_explained).sum()),
     )
 
 
@@ -109,7 +114,8 @@ def _coco_results(detections: Sequence[np.ndarray]) -> list[dict[str, Any]]:
     """The detections as COCO's result files have them."""
     results = []
     for image_id, people in enumerate(detections):
-        scores = person_scores(people) * people[..., 2].sum(1)
+        confidence = people[..., 2]
+        scores = person_scores(people) * confidence.sum(1)
         for keypoints, score in zip(people, scores, strict=True):
             result = {
                 "image_id": image_id,
@@ -142,4 +148,5 @@ def average_precision(
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-    return AveragePrecision(ap=float(evaluation.stats[0]), ap50=float(evaluation.stats[1]))
+    ap, ap50, *_ = evaluation.stats
+    return AveragePrecision(ap=float(ap), ap50=float(ap50))

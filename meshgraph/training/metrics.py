@@ -70,7 +70,7 @@ def edge_error(predicted: Tensor, true: Tensor, edge_index: Tensor) -> Tensor:
 
 
 def mean_shape(meshes: Tensor) -> Tensor:
-    """The mean of ``[B, N, 3]`` after turning each onto the first, so that views do not cancel."""
+    """The mean of ``[B, N, 3]`` after rotating each onto the first, so that views do not cancel."""
     centred = meshes - meshes.mean(1, keepdim=True)
     rotations = roma.rigid_vectors_registration(centred, centred[:1].expand_as(centred))
     return (centred @ rotations.mT).mean(0)

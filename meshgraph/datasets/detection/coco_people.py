@@ -15,8 +15,8 @@ from meshgraph.geometry.crops import Crop, pixels
 _MAX_PEOPLE = 32  # in one view; any more are masked out together
 _MAX_ZOOM = 3.0
 _FULL_WEIGHT_SIDE = 100  # pixels; smaller people are chosen less
-_TURN_CHANCE = 0.6
-_TURN_STD = 0.3  # radians
+_ROTATION_CHANCE = 0.6
+_ROTATION_STD = 0.3  # radians
 _OCCLUSION_CHANCE = 0.25
 _BOX_CORNERS = [[0, 1], [2, 1], [0, 3], [2, 3]]  # as columns of x0, y0, x1, y1
 
@@ -34,11 +34,11 @@ class People(NamedTuple):
 
 def _sampling_weights(photo: Photo) -> np.ndarray:
     """``[P]``: how often a view is centred on each person."""
-    counts = photo.keypoint_counts
+    num_keypoints = photo.keypoint_counts
     size_weights = np.minimum(photo.box_sizes.max(1) / _FULL_WEIGHT_SIDE, 1)
     # Each view shows the person's neighbours too, so those in groups are chosen less.
-    group_size = np.maximum((counts > 0).sum(), 1)
-    return counts * size_weights / group_size**0.5
+    group_size = np.maximum((num_keypoints > 0).sum(), 1)
+    return num_keypoints * size_weights / group_size**0.5
 
 
 def _padded(rows: np.ndarray) -> Tensor:
@@ -55,9 +55,9 @@ def _labels_in_crop(photo: Photo, crop: Crop) -> tuple[Tensor, Tensor]:
     corners = crop.inside(photo.boxes[:, _BOX_CORNERS])
     boxes = np.concatenate([corners.min(1), corners.max(1)], 1)
 
-    shown = (boxes[:, :2] < 1).all(1) & (boxes[:, 2:] > 0).all(1)
-    keypoints = keypoints[shown]
-    boxes = boxes[shown]
+    in_crop = (boxes[:, :2] < 1).all(1) & (boxes[:, 2:] > 0).all(1)
+    keypoints = keypoints[in_crop]
+    boxes = boxes[in_crop]
     if len(boxes) > _MAX_PEOPLE:
         # The last row becomes one unlabelled box around all who do not fit.
         last = _MAX_PEOPLE - 1
@@ -67,7 +67,7 @@ def _labels_in_crop(photo: Photo, crop: Crop) -> tuple[Tensor, Tensor]:
 
 
 class CocoPeople:
-    """Views centred near a labelled person, scaled, turned, mirrored and recoloured.
+    """Views centred near a labelled person, scaled, rotated, mirrored and recoloured.
 
     Args:
         images: With ``annotations`` and ``part``, as for :func:`~meshgraph.datasets.read_coco`.
@@ -105,12 +105,12 @@ class CocoPeople:
         centre = np.array([person.x, person.y]) + random.uniform(-1, 1, 2) * max_shift
         # Kept so near to the photo's middle that little of the view is padding.
         middle = image_size / 2
-        room = np.maximum(image_size - 0.85 * side, 0) / 2
-        x, y = middle + (centre - middle).clip(-room, room)
+        max_offset = np.maximum(image_size - 0.85 * side, 0) / 2
+        x, y = middle + (centre - middle).clip(-max_offset, max_offset)
 
-        angle = random.normal(0, _TURN_STD)
-        is_turned = random.random() < _TURN_CHANCE
-        return Crop(x, y, side, angle * is_turned, mirrored=random.random() < 0.5)
+        angle = random.normal(0, _ROTATION_STD)
+        is_rotated = random.random() < _ROTATION_CHANCE
+        return Crop(x, y, side, angle=angle * is_rotated, mirrored=random.random() < 0.5)
 
     def _random_view(self, random: np.random.Generator) -> People:
         """One sample, without the batch's dimension."""

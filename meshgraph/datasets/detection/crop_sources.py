@@ -52,16 +52,16 @@ class DecodedPhotos(NamedTuple):
     sizes: Tensor
     """``[N, 2]``: the photos' widths and heights within those squares."""
     persons: Persons
-    """Those who have keypoints and a box."""
+    """The people who have keypoints and a box."""
 
 
 class DecodedCutouts(NamedTuple):
     """``N`` cutouts."""
 
     pictures: Tensor
-    """``[N, S, S, 4]`` bytes, whose colours are multiplied by their opacity."""
+    """``[N, S, S, 4]`` bytes: RGBA with premultiplied alpha."""
     persons: Persons
-    """The one in each."""
+    """The person in each cutout."""
 
 
 def _decode(photo: Photo, side: int) -> tuple[Tensor, tuple[int, int]]:
@@ -87,9 +87,11 @@ def _labelled_persons(
     boxes = np.concatenate([photo.boxes for photo in photos])
     areas = np.concatenate([photo.areas for photo in photos])
 
+    # COCO labels no feet, so a foot without a point may still be in the picture.
     is_foot = np.arange(keypoints.shape[1]) >= len(COCO17)
     label_without_point = np.where(is_foot, Label.UNKNOWN, Label.ABSENT)
-    labels = np.where(keypoints[..., 2] > 0, Label.EXACT, label_without_point)
+    is_labelled = keypoints[..., 2] > 0
+    labels = np.where(is_labelled, Label.EXACT, label_without_point)
     persons = Persons(
         picture_indices=torch.from_numpy(picture_indices),
         points=torch.from_numpy(keypoints[..., :2] * zoom[:, None, None]).float(),
@@ -126,8 +128,10 @@ def load_photos(
 
 def load_cutouts(files: Sequence[Path], device: torch.device) -> DecodedCutouts:
     """Reads the files of a :class:`~meshgraph.datasets.Cutouts`."""
-    count = CUTOUTS_PER_FILE * len(files)
-    pictures = torch.empty(count, CUTOUT_SIDE, CUTOUT_SIDE, 4, dtype=torch.uint8, device=device)
+    num_cutouts = CUTOUTS_PER_FILE * len(files)
+    pictures = torch.empty(
+        num_cutouts, CUTOUT_SIDE, CUTOUT_SIDE, 4, dtype=torch.uint8, device=device
+    )
     points = []
     boxes = []
     areas = []
@@ -142,9 +146,9 @@ def load_cutouts(files: Sequence[Path], device: torch.device) -> DecodedCutouts:
     names = CropPoseNet.skeleton.names
     is_rough = torch.tensor([name.endswith(("hip", "shoulder")) for name in names])
     persons = Persons(
-        picture_indices=torch.arange(count),
+        picture_indices=torch.arange(num_cutouts),
         points=torch.cat(points),
-        labels=torch.where(is_rough, int(Label.ROUGH), int(Label.EXACT)).repeat(count, 1),
+        labels=torch.where(is_rough, int(Label.ROUGH), int(Label.EXACT)).repeat(num_cutouts, 1),
         boxes=torch.cat(boxes),
         areas=torch.cat(areas),
     )

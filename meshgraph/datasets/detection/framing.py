@@ -10,11 +10,11 @@ from torch.nn import functional
 from meshgraph.datasets.detection.draws import Draws
 from meshgraph.models import CropPoseNet
 
-# Chances that a crop is on the box around some joints, and not on the person's own:
-_UPPER_BODY = 0.14
-_LOWER_BODY = 0.06
-_ALL_JOINTS = 0.15
-_MIN_JOINTS = 4  # that such a box needs
+# Half-body augmentation: how often a crop is on a box around these joints, not the labelled box.
+_UPPER_BODY_CHANCE = 0.14
+_LOWER_BODY_CHANCE = 0.06
+_ALL_JOINTS_CHANCE = 0.15
+_MIN_JOINTS = 4  # with fewer labelled joints, the labelled box is used
 _HIPS = slice(11, 13)  # in coco17, the upper body comes before them and the legs after
 _FAR = 1e6  # pixels: beyond any picture
 
@@ -75,11 +75,11 @@ def _cross(first: Tensor, second: Tensor) -> Tensor:
 def _box_around(points: Tensor, chosen: Tensor, person_boxes: Tensor) -> Tensor:
     """``[B, 4]``: a loose box around the ``chosen`` points, never tiny beside the person's."""
     ignored = ~chosen.unsqueeze(-1)
-    low = points.masked_fill(ignored, _FAR).amin(1)
-    high = points.masked_fill(ignored, -_FAR).amax(1)
+    top_left = points.masked_fill(ignored, _FAR).amin(1)
+    bottom_right = points.masked_fill(ignored, -_FAR).amax(1)
     long_side = (person_boxes[:, 2:] - person_boxes[:, :2]).amax(1, keepdim=True)
-    half_size = (0.6 * (high - low)).maximum(0.18 * long_side)
-    middle = (low + high) / 2
+    half_size = (0.6 * (bottom_right - top_left)).maximum(0.18 * long_side)
+    middle = (top_left + bottom_right) / 2
     return torch.cat([middle - half_size, middle + half_size], 1)
 
 
@@ -87,9 +87,9 @@ def _random_boxes(boxes: Tensor, points: Tensor, labelled: Tensor, draws: Draws)
     """The person's box, or one around the joints of their upper body, lower body or whole body."""
     count, num_joints = labelled.shape
     kind = draws.uniform(count, 1)
-    wants_upper_body = kind < _UPPER_BODY
-    wants_all_joints = kind > _UPPER_BODY + _LOWER_BODY
-    wants_joints = kind < _UPPER_BODY + _LOWER_BODY + _ALL_JOINTS
+    wants_upper_body = kind < _UPPER_BODY_CHANCE
+    wants_all_joints = kind > _UPPER_BODY_CHANCE + _LOWER_BODY_CHANCE  # only read if wants_joints
+    wants_joints = kind < _UPPER_BODY_CHANCE + _LOWER_BODY_CHANCE + _ALL_JOINTS_CHANCE
 
     joint = torch.arange(num_joints, device=boxes.device)
     without_hips = draws.chance(count, 1, p=0.5)
@@ -103,7 +103,7 @@ def _random_boxes(boxes: Tensor, points: Tensor, labelled: Tensor, draws: Draws)
 
 
 def _random_angles(count: int, draws: Draws) -> Tensor:
-    """``[count, 1]`` radians: mostly slight or 0, and at times any."""
+    """``[count, 1]`` radians: mostly small or 0, and sometimes uniform over the circle."""
     slight = draws.normal(count, 1, std=0.45) * draws.chance(count, 1, p=0.65)
     any_angle = draws.uniform(count, 1, low=-math.pi, high=math.pi)
     return torch.where(draws.chance(count, 1, p=0.06), any_angle, slight)
@@ -112,7 +112,7 @@ def _random_angles(count: int, draws: Draws) -> Tensor:
 def random_frames(
     boxes: Tensor, points: Tensor, labelled: Tensor, aspect: float, draws: Draws
 ) -> Frames:
-    """Crops on people or their halves, which are scaled, stretched, shifted, turned and mirrored.
+    """Crops on people or their halves, which are scaled, stretched, shifted, rotated and mirrored.
 
     Args:
         boxes: ``[B, 4]``: x0, y0, x1, y1.
@@ -121,8 +121,8 @@ def random_frames(
         aspect: A crop's width over its height.
     """
     count = len(boxes)
-    low, high = _random_boxes(boxes, points, labelled, draws).chunk(2, 1)
-    box_size = high - low
+    top_left, bottom_right = _random_boxes(boxes, points, labelled, draws).chunk(2, 1)
+    box_size = bottom_right - top_left
     box_width, box_height = box_size.chunk(2, 1)
 
     scale = draws.normal(count, 1, std=0.19).clamp(-0.4, 0.45).exp()
@@ -135,7 +135,7 @@ def random_frames(
     width = aspect * height * stretch
     width = torch.where(mirrored, -width, width)
     return Frames(
-        centres=(low + high) / 2 + box_size * shift,
+        centres=(top_left + bottom_right) / 2 + box_size * shift,
         across=width * torch.cat([angle.cos(), angle.sin()], 1),
         down=height * torch.cat([-angle.sin(), angle.cos()], 1),
     )

@@ -20,7 +20,7 @@ from meshgraph.models import CropPoseNet
 
 Location = str | os.PathLike[str]
 
-_CUT_OFF_CHANCE = 0.08  # that a crop ends early, as at the bottom of a picture
+_TRUNCATION_CHANCE = 0.08  # that a crop's lower part is padding, as at the bottom of a picture
 _FULL_WEIGHT_SIDE = 150  # pixels; smaller people are drawn less
 _MEAN_BRIGHTNESS = 0.45  # of photos
 
@@ -38,8 +38,8 @@ class Crops(NamedTuple):
     """``[B]``: the whole person's, as a share of the crop's."""
 
 
-def _sampling_thresholds(persons: Persons) -> Tensor:
-    """``[P - 1]``: where a uniform draw from 0 to 1 passes from one person to the next."""
+def _sampling_cdf(persons: Persons) -> Tensor:
+    """``[P - 1]``: the cumulative distribution over people, without its final 1."""
     # People who are small or have few joints teach less, and are drawn less.
     num_joints = (persons.labels == int(Label.EXACT)).sum(1)
     long_sides = (persons.boxes[:, 2:] - persons.boxes[:, :2]).amax(1)
@@ -47,15 +47,15 @@ def _sampling_thresholds(persons: Persons) -> Tensor:
     return (weights.cumsum(0) / weights.sum())[:-1]
 
 
-def _with_effects(images: Tensor, points: Tensor, labels: Tensor, draws: Draws) -> Tensor:
-    """Covers a random joint and a random spot at times, then recolours and degrades."""
-    count = len(images)
+def _augment(images: Tensor, points: Tensor, labels: Tensor, draws: Draws) -> Tensor:
+    """Sometimes occludes a random joint and a random spot, then recolours and degrades."""
+    batch_size = len(images)
     random_joint = (draws.uniform(*labels.shape) * has_point(labels)).argmax(1)
-    at_joint = points[torch.arange(count, device=points.device), random_joint]
-    near_joint = at_joint + draws.normal(count, 2, std=0.05)
+    at_joint = points[torch.arange(batch_size, device=points.device), random_joint]
+    near_joint = at_joint + draws.normal(batch_size, 2, std=0.05)
     images = crop_effects.occlude(images, near_joint, chance=0.45, max_radius=0.16, draws=draws)
 
-    anywhere = draws.uniform(count, 2)
+    anywhere = draws.uniform(batch_size, 2)
     images = crop_effects.occlude(images, anywhere, chance=0.5, max_radius=0.3, draws=draws)
 
     images = crop_effects.change_colours(images, draws)
@@ -63,7 +63,7 @@ def _with_effects(images: Tensor, points: Tensor, labels: Tensor, draws: Draws) 
 
 
 class PersonCrops:
-    """People from photos and renders, framed at random, covered, recoloured and degraded.
+    """People from photos and renders, framed at random, occluded, recoloured and degraded.
 
     All pictures are kept decoded on one device, at 0.6 MB a photo and 0.2 MB a render. A batch is
     made there by tensor operations alone, and the host never waits for it.
@@ -76,7 +76,7 @@ class PersonCrops:
         cutout_share: The fraction of each batch that comes from renders.
         size: A crop's height and width.
         photo_side: Photos with a longer side are shrunk to this.
-        effects: Whether crops are covered, recoloured and degraded.
+        effects: Whether crops are occluded, recoloured and degraded.
     """
 
     skeleton = CropPoseNet.skeleton
@@ -117,7 +117,7 @@ class PersonCrops:
         self._photos = load_photos(self.photos, self.feet, self.photo_side, device)
         if self.cutouts is not None:
             self._renders = load_cutouts(self.cutouts.files, device)
-        self._thresholds = _sampling_thresholds(self._photos.persons)
+        self._cdf = _sampling_cdf(self._photos.persons)
 
         self._padding = torch.tensor(PADDING, device=device).view(3, 1, 1) / 255
         self._flip_indices = torch.tensor(self.skeleton.mirrored, device=device)
@@ -128,7 +128,7 @@ class PersonCrops:
 
     def _draw_persons(self, num_photos: int, num_renders: int, draws: Draws) -> Persons:
         """People from photos, and then from renders."""
-        rows = torch.searchsorted(self._thresholds, draws.uniform(num_photos))
+        rows = torch.searchsorted(self._cdf, draws.uniform(num_photos))
         persons = self._photos.persons.take(rows)
         if not num_renders:
             return persons
@@ -142,30 +142,33 @@ class PersonCrops:
 
     def _cut_renders(self, indices: Tensor, frames: Frames, draws: Draws) -> Tensor:
         """Crops of renders, laid over random pieces of the photos."""
-        count = len(indices)
+        batch_size = len(indices)
         height, width = self.size
-        scenes = draws.integers(count, below=len(self._photos.pictures))
+        scenes = draws.integers(batch_size, below=len(self._photos.pictures))
         windows = random_windows(self._photos.sizes[scenes], width / height, draws)
         backgrounds = self._cut_photos(scenes, windows)
 
         pictures = self._renders.pictures[indices].movedim(-1, 1).float()
-        colours, opacity = (frames.cut(pictures, self.size) / 255).split([3, 1], dim=1)
-        # Another photo's light and shade, upside down, breaks up the smooth surface.
+        colours, alpha = (frames.cut(pictures, self.size) / 255).split([3, 1], dim=1)
+        # Renders look too smooth, so another photo's brightness, upside down, is used as texture.
         other_photos = backgrounds.roll(1, dims=0).flip(dims=[2])
         pattern = other_photos.mean(dim=1, keepdim=True) - _MEAN_BRIGHTNESS
-        shade = 1 + pattern * draws.uniform(count, 1, 1, 1, high=0.9)
-        log_tint = draws.normal(count, 3, 1, 1, std=0.06) + draws.normal(count, 1, 1, 1, std=0.15)
-        return (colours * shade * log_tint.exp() + (1 - opacity) * backgrounds).clamp(0, 1)
+        shade = 1 + pattern * draws.uniform(batch_size, 1, 1, 1, high=0.9)
+        log_tint = draws.normal(batch_size, 3, 1, 1, std=0.06)
+        log_exposure = draws.normal(batch_size, 1, 1, 1, std=0.15)
+        gain = (log_tint + log_exposure).exp()
+        return (colours * shade * gain + (1 - alpha) * backgrounds).clamp(0, 1)
 
     def _cut(self, persons: Persons, frames: Frames, num_photos: int, draws: Draws) -> Tensor:
         """Everyone's crop. The first ``num_photos`` people are in photos, the rest in renders."""
         indices = persons.picture_indices
-        rows = slice(num_photos)
-        photo_crops = self._cut_photos(indices[rows], frames.take(rows))
+        photo_rows = slice(num_photos)
+        photo_crops = self._cut_photos(indices[photo_rows], frames.take(photo_rows))
         if num_photos == len(indices):
             return photo_crops
-        rows = slice(num_photos, None)
-        return torch.cat([photo_crops, self._cut_renders(indices[rows], frames.take(rows), draws)])
+        render_rows = slice(num_photos, None)
+        render_crops = self._cut_renders(indices[render_rows], frames.take(render_rows), draws)
+        return torch.cat([photo_crops, render_crops])
 
     def _labels(self, persons: Persons, frames: Frames, bottom: Tensor) -> tuple[Tensor, Tensor]:
         """Points and labels in crops that end at ``bottom`` ``[B, 1]``."""
@@ -174,7 +177,8 @@ class PersonCrops:
         points = torch.where(mirrored.unsqueeze(2), points[:, self._flip_indices], points)
         labels = torch.where(mirrored, persons.labels[:, self._flip_indices], persons.labels)
 
-        outside = ((points < 0) | (points > 1)).any(-1) | (points[..., 1] > bottom)
+        y = points[..., 1]
+        outside = ((points < 0) | (points > 1)).any(-1) | (y > bottom)
         labels = labels.masked_fill(outside & has_point(labels), int(Label.ABSENT))
 
         # An unlabelled foot is absent if its ankle is.
@@ -196,11 +200,11 @@ class PersonCrops:
         frames = random_frames(persons.boxes, persons.points, labelled, width / height, draws)
         images = self._cut(persons, frames, num_photos, draws)
 
-        is_cut_off = draws.chance(size, 1, p=_CUT_OFF_CHANCE)
-        bottom = 1 - is_cut_off * draws.uniform(size, 1, high=0.45)
+        is_truncated = draws.chance(size, 1, p=_TRUNCATION_CHANCE)
+        bottom = 1 - is_truncated * draws.uniform(size, 1, high=0.45)
         points, labels = self._labels(persons, frames, bottom)
         if self.effects:
-            images = _with_effects(images, points, labels, draws)
+            images = _augment(images, points, labels, draws)
 
         y = (torch.arange(height, device=self.device) + 0.5) / height
         images = torch.where((y > bottom).view(size, 1, height, 1), self._padding, images)

@@ -39,6 +39,7 @@ class BodyPoses:
 
         joint_regressor = landmark_regressor(body)
         rows = dict(zip(LANDMARKS.names, joint_regressor, strict=True)) | body.rig.keypoints
+        # A keypoint that the body lacks is put at the head.
         keypoint_regressor = torch.stack([rows.get(name, rows["head"]) for name in JOINTS.names])
         self._keypoint_weights = keypoint_regressor @ part_weights(body)
 
@@ -50,7 +51,7 @@ class BodyPoses:
     def _random_bodies(self, random: torch.Generator, size: int) -> tuple[Tensor, Tensor]:
         """The joints ``[B, 17, 3]`` and keypoints ``[B, 21, 3]`` of random shapes at rest."""
         shape = torch.randn(size, len(self._shapes), generator=random)
-        shape[:, 0] /= 3  # mostly height, which no view shows
+        shape[:, 0] /= 3  # the first coefficient is mostly height, which a 2D view cannot show
         points = self._rest + torch.tensordot(shape, self._shapes, 1)
         return points[:, : len(LANDMARKS)], points[:, len(LANDMARKS) :]
 

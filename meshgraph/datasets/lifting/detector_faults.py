@@ -7,24 +7,28 @@ from meshgraph.datasets.lifting.draws import chance, uniform
 from meshgraph.datasets.lifting.rigs import JOINTS, STANDARD_SIZE, joints_ending_in
 
 BODY_HEIGHT = STANDARD_SIZE * 1.27
-"""Metres: what noise is measured against."""
+"""The standard person's height in metres. Noise is given as a fraction of it."""
 
 _NOSE = JOINTS.index("nose")
 _THORAX = JOINTS.index("thorax")
 
 
-def _mask(*endings: str) -> Tensor:
+def _joint_mask(*endings: str) -> Tensor:
     """``[21, 1]``: true for the joints whose names have such an ending."""
     mask = torch.zeros(len(JOINTS), 1, dtype=torch.bool)
     mask[joints_ending_in(*endings)] = True
     return mask
 
 
-_FACE = _mask("nose", "eye", "ear")
-_EYES_AND_EARS = _mask("eye", "ear")
-# What a picture lacks that ends above the ankles, the knees or the hips.
-_CUT_OFF_JOINTS = (_mask("ankle"), _mask("knee", "ankle"), _mask("hip", "knee", "ankle"))
-_CUT_OFF_CHANCE = 0.03  # of each
+_FACE = _joint_mask("nose", "eye", "ear")
+_EYES_AND_EARS = _joint_mask("eye", "ear")
+# The joints that are missing if the picture ends above the ankles, the knees or the hips.
+_TRUNCATED_JOINTS = (
+    _joint_mask("ankle"),
+    _joint_mask("knee", "ankle"),
+    _joint_mask("hip", "knee", "ankle"),
+)
+_TRUNCATION_CHANCE = 0.03  # for each of the three
 
 
 def with_confidence(joints_2d: Tensor, missing: Tensor) -> Tensor:
@@ -45,24 +49,24 @@ def _chance_per_joint(random: Generator, count: int, p: float | Tensor) -> Tenso
     return torch.rand(count, len(JOINTS), 1, generator=random) < p
 
 
-def _with_weak_errors(joints_2d: Tensor, random: Generator) -> Tensor:
+def _with_weak_detector_noise(joints_2d: Tensor, random: Generator) -> Tensor:
     """Every pose is noisy. Some joints are far off, or on the wrong side."""
     count = len(joints_2d)
-    wrong_side = _chance_per_joint(random, count, 0.025)
+    wrong_side = _chance_per_joint(random, count, p=0.025)
     joints_2d = torch.where(wrong_side, joints_2d[:, JOINTS.mirrored], joints_2d)
 
     jitter = uniform(random, count, 0.004, 0.022)
-    outliers = 0.07 * _chance_per_joint(random, count, 0.05)
+    outliers = 0.07 * _chance_per_joint(random, count, p=0.05)
     std = BODY_HEIGHT * (jitter + outliers)
     return joints_2d + std * torch.randn(joints_2d.shape, generator=random)
 
 
-def _with_usual_errors(joints_2d: Tensor, random: Generator) -> Tensor:
+def _with_usual_detector_noise(joints_2d: Tensor, random: Generator) -> Tensor:
     """Half of the poses are noisy, and a few of their joints are far off."""
     count = len(joints_2d)
-    is_noisy = chance(random, count, 0.5)
+    is_noisy = chance(random, count, p=0.5)
     jitter = uniform(random, count, 0, 0.014)
-    outliers = 0.06 * _chance_per_joint(random, count, 0.01)
+    outliers = 0.06 * _chance_per_joint(random, count, p=0.01)
     std = BODY_HEIGHT * is_noisy * (jitter + outliers)
     return joints_2d + std * torch.randn(joints_2d.shape, generator=random)
 
@@ -73,23 +77,23 @@ def detector_faults(
     """The joints as a detector or another layout would give them, and a mask of missing ones.
 
     Args:
-        weak: Whether the detector always errs, twice as much, and at times takes left for right.
+        weak: Whether every pose is noisy, twice as much, and left and right are sometimes swapped.
     """
     count = len(joints_2d)
-    miss_rate = uniform(random, count, 0, 0.25) * chance(random, count, 0.35)
+    miss_rate = uniform(random, count, 0, 0.25) * chance(random, count, p=0.35)
     missing = _chance_per_joint(random, count, miss_rate)
 
-    has_no_face = chance(random, count, 0.1 if weak else 0.35)
-    has_only_nose = chance(random, count, 0.02 if weak else 0.1)
+    has_no_face = chance(random, count, p=0.1 if weak else 0.35)
+    has_only_nose = chance(random, count, p=0.02 if weak else 0.1)
     missing |= has_no_face & _FACE
     missing |= has_only_nose & _EYES_AND_EARS
-    for joints in _CUT_OFF_JOINTS:
-        missing |= chance(random, count, _CUT_OFF_CHANCE) & joints
+    for joints in _TRUNCATED_JOINTS:
+        missing |= chance(random, count, _TRUNCATION_CHANCE) & joints
 
-    # Where a layout has a nose but no face, it may mean the top of the neck.
+    # In a layout without eyes and ears, the "nose" may lie as low as the top of the neck.
     towards_thorax = uniform(random, count, 0, 0.8) * has_only_nose
     joints_2d = joints_2d.clone()
     joints_2d[:, _NOSE] = joints_2d[:, _NOSE].lerp(joints_2d[:, _THORAX], towards_thorax[:, 0])
 
-    with_errors = _with_weak_errors if weak else _with_usual_errors
-    return with_errors(joints_2d, random), missing
+    with_noise = _with_weak_detector_noise if weak else _with_usual_detector_noise
+    return with_noise(joints_2d, random), missing

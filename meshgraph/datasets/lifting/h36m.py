@@ -20,7 +20,7 @@ _IMAGE_WIDTH = 1000
 _IMAGE_HEIGHTS = {"54138969": 1002, "55011271": 1000, "58860488": 1000, "60457274": 1002}
 
 _H36M17 = Skeleton.named("h36m17")
-# Where the 32 stored joints have those of h36m17.
+# The indices of h36m17's joints among the 32 stored ones.
 _H36M17_ROWS = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
 
 
@@ -99,8 +99,8 @@ def load_h36m(
         cameras: JSON with ``extrinsics[subject][camera]``, each of which has ``R`` and ``t`` such
             that ``R x + t`` takes world millimetres to the camera.
         subjects: Such as ``["S9", "S11"]``.
-        skeleton: The layout to give.
-        stride: Takes every so many frames.
+        skeleton: The layout of the returned joints.
+        stride: The step between the frames that are kept.
     """
     positions_3d = _read_subjects(poses, "positions_3d", subjects)
     positions_2d = _read_subjects(keypoints, "positions_2d", subjects)

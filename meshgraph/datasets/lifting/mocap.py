@@ -25,7 +25,7 @@ from meshgraph.graphs import Skeleton
 from meshgraph.graphs.layouts import LIMB_JOINTS
 from meshgraph.io import read_bvh
 
-_FPS = 30  # faster recordings are thinned to about this
+_FPS = 30  # faster recordings are subsampled to about this
 _VALIDATION_STRIDE = 10  # one file in ten, unless subjects are held out
 
 
@@ -104,7 +104,7 @@ class MocapPoses:
             raise ValueError(f"there are no .bvh files for the part {part!r} in {root}")
 
         clips = []
-        self.subjects: list[str] = []  # of each frame
+        self.subjects: list[str] = []  # the subject of each frame
         for path in tqdm(paths, "reading BVH", leave=False, disable=None):
             clip = _read_clip(path, joint_map, unit)
             clips.append(clip)

@@ -20,7 +20,7 @@ _JOINT_NAMES = (
     *("pelvis", "spine", "nose"),
 )
 _STORED_LAYOUT = Skeleton(_JOINT_NAMES, range(-1, len(_JOINT_NAMES) - 1))
-# Where the training set's 28 joints have those.
+# The indices of those 17 among the training set's 28 joints.
 _TRAINING_ROWS = [7, 5, 14, 15, 16, 9, 10, 11, 23, 24, 25, 18, 19, 20, 4, 3, 6]
 
 _FILE_PATTERNS = {"train": "S*/Seq*/annot.mat", "test": "TS*/annot_data.mat"}
@@ -79,8 +79,8 @@ def load_mpi_inf_3dhp(
     Poses are grouped by subject. Test frames that are marked invalid are left out.
 
     Args:
-        skeleton: The layout to give.
-        stride: Takes every so many frames.
+        skeleton: The layout of the returned joints.
+        stride: The step between the frames that are kept.
     """
     if split not in _FILE_PATTERNS:
         raise ValueError(f"split must be 'train' or 'test', got {split!r}")

@@ -31,8 +31,8 @@ def frame_coordinates(pixels: Tensor, width: float, height: float) -> Tensor:
 
 
 @functools.lru_cache(2)  # a batch may straddle two epochs
-def _epoch_order(count: int, seed: int, epoch: int) -> Tensor:
-    return torch.randperm(count, generator=generator(seed, epoch))
+def _epoch_order(num_poses: int, seed: int, epoch: int) -> Tensor:
+    return torch.randperm(num_poses, generator=generator(seed, epoch))
 
 
 @dataclass(eq=False)
@@ -41,7 +41,7 @@ class RecordedPoses:
 
     Attributes:
         skeleton: The layout of both keypoints and joints.
-        groups: ``[B]``, each pose's place in ``group_names``.
+        groups: ``[B]``, each pose's index in ``group_names``.
     """
 
     skeleton: Skeleton
@@ -65,16 +65,16 @@ class RecordedPoses:
 
         Each epoch visits every pose once.
         """
-        count = len(self.groups)
-        places_in_run = torch.arange(step * size, (step + 1) * size)
-        epochs = places_in_run // count
-        places_in_epoch = places_in_run % count
+        num_poses = len(self.groups)
+        positions_in_run = torch.arange(step * size, (step + 1) * size)
+        epochs = positions_in_run // num_poses
+        positions_in_epoch = positions_in_run % num_poses
 
-        chosen = torch.empty_like(places_in_run)
+        indices = torch.empty_like(positions_in_run)
         for epoch in epochs.unique().tolist():
             in_epoch = epochs == epoch
-            chosen[in_epoch] = _epoch_order(count, seed, epoch)[places_in_epoch[in_epoch]]
-        return Poses(self.poses.keypoints[chosen], self.poses.joints[chosen])
+            indices[in_epoch] = _epoch_order(num_poses, seed, epoch)[positions_in_epoch[in_epoch]]
+        return Poses(self.poses.keypoints[indices], self.poses.joints[indices])
 
     def fixed(self) -> "RecordedPoses":
         """The poses to evaluate on."""

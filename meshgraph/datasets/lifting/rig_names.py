@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from meshgraph.graphs.layouts import LIMB_JOINTS
 
-_WANTED = (*LIMB_JOINTS, "head")
+_REQUIRED_JOINTS = (*LIMB_JOINTS, "head")
 
 
 class _RigNames(NamedTuple):
@@ -17,7 +17,7 @@ class _RigNames(NamedTuple):
     head: str
 
     def spelled_out(self) -> list[str]:
-        """The rig's name for each of ``_WANTED``."""
+        """The rig's name for each of ``_REQUIRED_JOINTS``."""
         left = [name.format(self.left) for name in self.limbs.split()]
         right = [name.format(self.right) for name in self.limbs.split()]
         return [*left, *right, self.head]
@@ -60,20 +60,20 @@ def _normalized(name: str) -> str:
 
 
 def _candidates(joint_map: Mapping[str, str] | None) -> list[list[str]]:
-    """Each way to name the wanted joints, with the user's first."""
+    """Each way to name the required joints, with the user's first."""
     known = [rig.spelled_out() for rig in _RIGS.values()]
     if not joint_map:
         return known
-    missing = [joint for joint in _WANTED if joint not in joint_map]
+    missing = [joint for joint in _REQUIRED_JOINTS if joint not in joint_map]
     if missing:
         raise ValueError(f"joint_map lacks {', '.join(missing)}")
-    return [[joint_map[joint] for joint in _WANTED], *known]
+    return [[joint_map[joint] for joint in _REQUIRED_JOINTS], *known]
 
 
 def match_joints(
     names: Sequence[str], joint_map: Mapping[str, str] | None = None
 ) -> dict[str, int]:
-    """Where ``names`` has the twelve limb joints and the head.
+    """The indices in ``names`` of the twelve limb joints and the head.
 
     Args:
         joint_map: A rig's own name for each of them, tried before the known rigs.
@@ -90,6 +90,9 @@ def match_joints(
         raise ValueError(
             f"its joints match no known rig ({'; '.join(_RIGS)}); "
             f"the closest lacks {', '.join(absent(closest))}. "
-            f"Give a joint_map with its names for {', '.join(_WANTED)}"
+            f"Give a joint_map with its names for {', '.join(_REQUIRED_JOINTS)}"
         )
-    return {joint: indices[_normalized(name)] for joint, name in zip(_WANTED, closest, strict=True)}
+    return {
+        joint: indices[_normalized(name)]
+        for joint, name in zip(_REQUIRED_JOINTS, closest, strict=True)
+    }

@@ -79,8 +79,8 @@ class _Motion(NamedTuple):
     positions: Tensor
     """``[T, J, 3]``."""
 
-    def carry(self, point: Tensor, bone: int) -> Tensor:
-        """``[T, 3]``: the path of a point of the rest pose that is fixed to ``bone``."""
+    def attached_point(self, point: Tensor, bone: int) -> Tensor:
+        """``[T, 3]``: the trajectory of a point of the rest pose that is fixed to ``bone``."""
         return self.positions[:, bone] + rotate(self.rotations[:, bone], point - self.rest[bone])
 
 
@@ -111,14 +111,17 @@ def _nearest_spine_bone(skeleton: Skeleton, rest: Tensor, head: int, point: Tens
 
 def _body_axes(rest: Mapping[str, Tensor], up: Tensor) -> Tensor:
     """``[3, 3]``: the person's left, up and front at rest, as columns."""
-    # A spine leans a little at rest and a head does not, so a near axis is taken as it is.
+    # A spine leans a little at rest and a head does not, so `up` snaps to a nearby world axis.
     is_near_an_axis = up.abs().max() > 0.9
     left = rest["left_hip"] - rest["right_hip"]
     return rotation_from_axes(up.round() if is_near_an_axis else up, left, "yx")
 
 
 def _has_another_axis_up(joints: Tensor, up_at_rest: Tensor) -> bool:
-    """Whether the torso of ``[T, 21, 3]`` lies flat at rest, and stays nearer to that than to Y."""
+    """Whether the file's up axis is not Y, judged from its joints ``[T, 21, 3]``.
+
+    Then the torso is horizontal at rest, and on average stays nearer to that direction than to Y.
+    """
     mean_torso = joints[:, JOINTS.index("thorax")].mean(0)
     return bool(up_at_rest[1].abs() < 0.1 and mean_torso @ up_at_rest > mean_torso[1])
 
@@ -149,8 +152,8 @@ def standard_joints(
 
     points = {name: motion.positions[:, index] for name, index in indices.items()}
     for name, offset in _face_offsets().items():
-        points[name] = motion.carry(shoulders + size * axes @ offset, head_bone)
-    points["spine"] = motion.carry(waist, spine_bone)
+        points[name] = motion.attached_point(shoulders + size * axes @ offset, head_bone)
+    points["spine"] = motion.attached_point(waist, spine_bone)
     points["pelvis"] = _midpoint(points, "hip")
     points["thorax"] = _midpoint(points, "shoulder")
 

@@ -38,7 +38,7 @@ _LIMBS = [*_LEFT_ARM, *_LEFT_LEG, *_RIGHT_ARM, *_RIGHT_LEG]
 _UPPER_BODY = _ANCESTRY[:, JOINTS.index("spine")].bool()
 
 # Bones that grow together, and the standard deviation of their log length between people and rigs.
-_LENGTH_SPREADS = [
+_LOG_LENGTH_STDS = [
     (joints_ending_in("hip"), 0.2),
     (joints_ending_in("shoulder"), 0.12),
     (joints_ending_in("spine", "thorax"), 0.09),
@@ -49,9 +49,9 @@ _LENGTH_SPREADS = [
     (joints_ending_in("ankle"), 0.055),
 ]
 
-# The largest standard deviation of a random turn, in radians.
-_LIMB_TURN = 0.35
-_SPINE_TURN = 0.25
+# The largest standard deviation of a random rotation, in radians.
+_MAX_LIMB_ROTATION_STD = 0.35
+_MAX_SPINE_ROTATION_STD = 0.25
 
 
 def mirror(poses: Tensor, random: Generator) -> Tensor:
@@ -61,29 +61,29 @@ def mirror(poses: Tensor, random: Generator) -> Tensor:
 
 
 def _chest_axes(poses: Tensor) -> Tensor:
-    """``[B, 3, 3]``."""
+    """``[B, 3, 3]``: the chest's left, up and front, as columns."""
     left = poses[:, JOINTS.index("left_shoulder")] - poses[:, JOINTS.index("right_shoulder")]
     return rotation_from_axes(left, poses[:, JOINTS.index("thorax")])
 
 
-def _borrowed(bones: Tensor, chest_axes: Tensor, shift: int) -> Tensor:
+def _with_swapped_directions(bones: Tensor, chest_axes: Tensor, shift: int) -> Tensor:
     """The bones with their own lengths, pointing as those of the pose ``shift`` rows earlier do.
 
     Directions are carried over relative to each pose's chest.
     """
-    others = (bones @ chest_axes).roll(shift, 0) @ chest_axes.mT
+    others = (bones @ chest_axes).roll(shift, dims=0) @ chest_axes.mT
     return functional.normalize(others, dim=-1) * bones.norm(dim=-1, keepdim=True)
 
 
-def _turned(bones: Tensor, random: Generator, largest_std: float, p: float) -> Tensor:
-    """The bones, which with the chance ``p`` are turned together by a random rotation."""
+def _randomly_rotated(bones: Tensor, random: Generator, max_std: float, p: float) -> Tensor:
+    """The bones, which with the chance ``p`` are rotated together at random."""
     count = len(bones)
-    std = largest_std * uniform(random, count) * chance(random, count, p)
+    std = max_std * uniform(random, count) * chance(random, count, p)
     return bones @ small_rotations(random, std)
 
 
 @functools.cache
-def _ordinary_limb_lengths() -> Tensor:
+def _reference_limb_lengths() -> Tensor:
     """``[8, 1]``: the lengths of ``_LIMBS`` on the bundled body, at the standard size."""
     rig = Body.default().rig
     joints = dict(zip(rig.skeleton.names, rig.joints, strict=True))
@@ -93,29 +93,32 @@ def _ordinary_limb_lengths() -> Tensor:
 
 
 def _vary_directions(bones: Tensor, chest_axes: Tensor, random: Generator, strength: float) -> None:
-    """Swaps arms and heads between poses, and turns the limbs, head and upper body, in place."""
+    """Swaps arms and heads between poses, and rotates the limbs, head and upper body, in place."""
     for shift, part in enumerate([_LEFT_ARM, _LEFT_LEG, _RIGHT_ARM, _RIGHT_LEG, _HEAD], start=1):
         part_bones = bones[:, part]
-        # Legs that were swapped one by one would not stand on anything.
+        # Legs are not swapped: two legs from different poses would not both reach the ground.
         if part not in (_LEFT_LEG, _RIGHT_LEG):
             swap = chance(random, len(bones), strength / 3)
-            part_bones = torch.where(swap, _borrowed(part_bones, chest_axes, shift), part_bones)
-        bones[:, part] = _turned(part_bones, random, _LIMB_TURN, strength)
-    bones[:, _UPPER_BODY] = _turned(bones[:, _UPPER_BODY], random, _SPINE_TURN, strength)
+            swapped = _with_swapped_directions(part_bones, chest_axes, shift)
+            part_bones = torch.where(swap, swapped, part_bones)
+        bones[:, part] = _randomly_rotated(part_bones, random, _MAX_LIMB_ROTATION_STD, p=strength)
+    bones[:, _UPPER_BODY] = _randomly_rotated(
+        bones[:, _UPPER_BODY], random, _MAX_SPINE_ROTATION_STD, p=strength
+    )
 
 
 def _vary_lengths(bones: Tensor, random: Generator, strength: float) -> None:
-    """Pulls the limbs towards ordinary lengths and then scales each group of bones, in place."""
+    """Pulls the limbs towards reference lengths and then scales each group of bones, in place."""
     count = len(bones)
 
     # A laboratory's rig has its own bias: CMU's forearms are a quarter shorter than people's.
-    pull = uniform(random, count, 0.3, 1.1) * chance(random, count, 1.5 * strength)
+    exponent = uniform(random, count, 0.3, 1.1) * chance(random, count, 1.5 * strength)
     lengths = bones[:, _LIMBS].norm(dim=-1, keepdim=True).clamp(min=1e-3)
-    bones[:, _LIMBS] *= (_ordinary_limb_lengths() / lengths) ** pull
+    bones[:, _LIMBS] *= (_reference_limb_lengths() / lengths) ** exponent
 
-    share_of_spread = torch.where(chance(random, count, strength), 1.0, 0.4)
-    for group, spread in _LENGTH_SPREADS:
-        bones[:, group] *= (spread * share_of_spread * normal(random, count)).exp()
+    std_scale = torch.where(chance(random, count, strength), 1.0, 0.4)
+    for group, std in _LOG_LENGTH_STDS:
+        bones[:, group] *= (std * std_scale * normal(random, count)).exp()
 
 
 def vary(poses: Tensor, random: Generator, strength: float) -> Tensor:

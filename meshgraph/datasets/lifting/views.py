@@ -1,4 +1,4 @@
-"""Sees poses ``[B, J, 3]`` through random cameras."""
+"""Random cameras for poses ``[B, J, 3]``, and perspective projection."""
 
 import math
 from typing import NamedTuple
@@ -30,18 +30,18 @@ def random_view(poses: Tensor, random: Generator, unusual: float = 0.0) -> View:
     """
     count = len(poses)
 
-    def either(usual: Tensor | float, rare: Tensor, p: float = unusual) -> Tensor:
+    def choose(usual: Tensor | float, rare: Tensor, p: float = unusual) -> Tensor:
         return torch.where(chance(random, count, p), rare, usual)
 
-    # Angles are in degrees, but for the tilt's.
+    # Angles are in degrees, except tilt_std, which is in radians.
     azimuth = uniform(random, count, 0, 360)
-    elevation = either(usual=uniform(random, count, -10, 30), rare=uniform(random, count, -25, 65))
-    roll = either(usual=0.0, rare=8 * normal(random, count))
-    distance = either(
+    elevation = choose(usual=uniform(random, count, -10, 30), rare=uniform(random, count, -25, 65))
+    roll = choose(usual=0.0, rare=8 * normal(random, count))
+    distance = choose(
         usual=uniform(random, count, 3, 7),
         rare=uniform(random, count, math.log(1.8), math.log(25)).exp(),
     )
-    tilt_std = either(usual=0.0, rare=uniform(random, count, 0, 1.5), p=unusual * 0.6)
+    tilt_std = choose(usual=0.0, rare=uniform(random, count, 0, 1.5), p=unusual * 0.6)
 
     angles = torch.cat([roll, elevation, azimuth], -1)[:, 0].deg2rad()
     rotation = euler_to_rotmat(angles, "ZXY") @ small_rotations(random, tilt_std)
@@ -51,5 +51,6 @@ def random_view(poses: Tensor, random: Generator, unusual: float = 0.0) -> View:
 
 def project(joints: Tensor, distance: Tensor) -> Tensor:
     """``[..., 2]`` in perspective, scaled so that a metre at the pelvis's depth is one unit."""
-    depth = (distance + joints[..., 2:]).clamp(min=_MIN_DEPTH)
-    return joints[..., :2] * distance / depth
+    xy, z = joints[..., :2], joints[..., 2:]
+    depth = (distance + z).clamp(min=_MIN_DEPTH)
+    return xy * distance / depth

@@ -19,9 +19,13 @@ from meshgraph.graphs import Body
 
 _SHIFT_STD = 0.04  # in long sides of the box
 _LOG_SCALE_STD = 0.1
-_TURN_STD = 0.3  # radians
-_TURN_CHANCE = 0.5
+_ROTATION_STD = 0.3  # radians
+_ROTATION_CHANCE = 0.5
 _OCCLUSION_CHANCE = 0.2
+
+# The column after a joint's coordinates says whether it is labelled.
+_FLAG_2D = 2
+_FLAG_3D = 3
 
 
 class Bodies(NamedTuple):
@@ -43,7 +47,7 @@ class Bodies(NamedTuple):
     """``[B]``: the long side of the person's box, as a share of the crop's."""
 
 
-def _mirror_vertices(body: Body) -> np.ndarray:
+def _vertex_flip_indices(body: Body) -> np.ndarray:
     """``[N]``: each vertex's counterpart on the body's other side."""
     vertices = body.vertices.numpy()
     _, nearest = KDTree(vertices).query(vertices * [-1, 1, 1])
@@ -51,27 +55,27 @@ def _mirror_vertices(body: Body) -> np.ndarray:
 
 
 def _keypoints_in_crop(sample: Sample, crop: Crop) -> np.ndarray:
-    """``[19, 3]``."""
-    labelled = sample.keypoints[:, 2] > 0
+    """``[19, 3]``: x and y from 0 to 1 across the crop, and 1 if labelled or else 0."""
+    labelled = sample.keypoints[:, _FLAG_2D] > 0
     keypoints = np.column_stack([crop.inside(sample.keypoints[:, :2]), labelled])
     return keypoints[LABELS.mirrored] if crop.mirrored else keypoints
 
 
 def _joint_labels(sample: Sample, mirrored: bool) -> np.ndarray:
-    """A copy of the joints ``[19, 4]``. Without both hips there is no root, and none count."""
+    """A copy of the joints ``[19, 4]``, all unlabelled unless both hips (the root) are labelled."""
     if sample.joints is None:
         return np.zeros((len(LABELS), 4))
     joints = sample.joints[LABELS.mirrored] if mirrored else sample.joints.copy()
-    labelled = joints[:, 3] > 0
-    joints[:, 3] = labelled & labelled[HIPS].all()
+    labelled = joints[:, _FLAG_3D] > 0
+    joints[:, _FLAG_3D] = labelled & labelled[HIPS].all()
     return joints
 
 
 class MixedBodies:
-    """Draws people from several sources, and scales, turns, mirrors, recolours and covers them.
+    """Draws people from several sources, then scales, rotates, mirrors, recolours and occludes.
 
     Args:
-        sources: By name.
+        sources: The datasets to draw from, by name.
         weights: How often each is drawn; by default equally.
         size: A crop's side in pixels.
         margin: A crop's side, in long sides of the box.
@@ -107,18 +111,18 @@ class MixedBodies:
         self.size = size
         self.margin = margin
         self.most = most
-        self._mirror_vertices = _mirror_vertices(body)
+        self._flip_indices = _vertex_flip_indices(body)
 
     def _vertex_labels(self, sample: Sample, mirrored: bool) -> np.ndarray:
         """A copy of the vertices ``[N, 3]``, or zeros."""
-        num_vertices = len(self._mirror_vertices)
+        num_vertices = len(self._flip_indices)
         if sample.vertices is None:
             return np.zeros((num_vertices, 3))
         if sample.vertices.shape != (num_vertices, 3):
             raise ValueError(
                 f"a source has {len(sample.vertices)} vertices, but the body has {num_vertices}"
             )
-        vertices = sample.vertices[self._mirror_vertices] if mirrored else sample.vertices
+        vertices = sample.vertices[self._flip_indices] if mirrored else sample.vertices
         return vertices.astype(float)
 
     def _labelled_crop(self, sample: Sample, crop: Crop, image: Image.Image) -> Bodies:
@@ -126,13 +130,13 @@ class MixedBodies:
         joints = _joint_labels(sample, crop.mirrored)
         vertices = self._vertex_labels(sample, crop.mirrored)
         root = joints[HIPS, :3].mean(0)
-        for points in (joints[:, :3], vertices):  # in place, turned and mirrored like the crop
+        for points in (joints[:, :3], vertices):  # in place, rotated and mirrored like the crop
             points -= root
             points[:, :2] = points[:, :2] @ crop.axes
 
         joints_2d = torch.from_numpy(_keypoints_in_crop(sample, crop)).float()
         joints_3d = torch.from_numpy(joints).float()
-        labelled_in_both = joints_3d[:, 3] * joints_2d[:, 2]
+        labelled_in_both = joints_3d[:, _FLAG_3D] * joints_2d[:, _FLAG_2D]
         return Bodies(
             images=pixels(image),
             keypoints=joints_2d,
@@ -146,13 +150,13 @@ class MixedBodies:
     def _random_crop(self, box: Crop, random: np.random.Generator) -> Crop:
         dx, dy = box.side * random.normal(0, _SHIFT_STD, 2)
         margin = self.margin * np.exp(random.normal(0, _LOG_SCALE_STD))
-        angle = random.normal(0, _TURN_STD)
-        is_turned = random.random() < _TURN_CHANCE
+        angle = random.normal(0, _ROTATION_STD)
+        is_rotated = random.random() < _ROTATION_CHANCE
         return Crop(
             x=box.x + dx,
             y=box.y + dy,
             side=box.side * margin,
-            angle=angle * is_turned,
+            angle=angle * is_rotated,
             mirrored=random.random() < 0.5,
         )
 

@@ -14,8 +14,8 @@ class CocoBodies:
 
     Args:
         images: With ``annotations`` and ``part``, as for :func:`~meshgraph.datasets.read_coco`.
-        fewest: The keypoints that a person needs.
-        least_height: Of their box, as a share of the photo's.
+        fewest: The minimum number of labelled keypoints.
+        least_height: The minimum height of a person's box, as a fraction of the photo's.
     """
 
     def __init__(

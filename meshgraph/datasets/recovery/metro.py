@@ -21,7 +21,7 @@ def _lines(path: Path) -> list[str]:
     return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
-class _Table:
+class _TsvFile:
     """A TSV file whose rows are read one at a time, at the offsets in its ``.lineidx``."""
 
     def __init__(self, path: Path) -> None:
@@ -61,29 +61,29 @@ def _read_description(path: Path) -> _Description:
         raise ValueError(f"it must be YAML that names img and label ({error!r})") from error
 
 
-def _open_tables(path: Path, is_list: bool, folder: Path) -> list[_Table]:
+def _open_tables(path: Path, is_list: bool, folder: Path) -> list[_TsvFile]:
     if is_list:
-        return [_Table(folder / name) for name in _lines(path)]
-    return [_Table(path)]
+        return [_TsvFile(folder / name) for name in _lines(path)]
+    return [_TsvFile(path)]
 
 
-def _all_rows(tables: list[_Table]) -> list[tuple[int, int]]:
-    """The number of each person's table, and their row in it."""
+def _all_rows(tables: list[_TsvFile]) -> list[tuple[int, int]]:
+    """The index of each person's table, and their row in it."""
     rows = []
-    for number, table in enumerate(tables):
-        rows += [(number, row) for row in range(len(table))]
+    for table_index, table in enumerate(tables):
+        rows += [(table_index, row) for row in range(len(table))]
     return rows
 
 
-def _listed_rows(linelist: Path, tables: list[_Table]) -> list[tuple[int, int]]:
-    """Like :func:`_all_rows`, from lines that end in a table's number and a row, or only a row."""
+def _listed_rows(linelist: Path, tables: list[_TsvFile]) -> list[tuple[int, int]]:
+    """Like :func:`_all_rows`, from lines that end in a table's index and a row, or only a row."""
     rows = []
     for line in _lines(linelist):
         *before, row = map(int, line.split())
-        number = before[-1] if before else 0
-        if not 0 <= row < len(tables[number]):
+        table_index = before[-1] if before else 0
+        if not 0 <= row < len(tables[table_index]):
             raise ValueError("its linelist names a row that does not exist")
-        rows.append((number, row))
+        rows.append((table_index, row))
     return rows
 
 

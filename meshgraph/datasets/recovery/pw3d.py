@@ -37,7 +37,8 @@ class _Clip(NamedTuple):
     def project(self, points: np.ndarray) -> np.ndarray:
         """From camera axes ``[N, 3]`` to pixels ``[N, 2]``."""
         rays = points @ self.cam_intrinsics.T
-        return rays[:, :2] / rays[:, 2:].clip(1e-3)
+        depth = rays[:, 2:].clip(min=1e-3)
+        return rays[:, :2] / depth
 
 
 def _read_clip(path: Path) -> _Clip:
@@ -89,14 +90,16 @@ class Pw3dBodies:
         body = self._gendered.get(clip.genders[person], self.body)
         posed = smpl_vertices(body, clip.poses[person][frame], clip.betas[person])
         in_world = posed + clip.trans[person][frame]
-        camera = clip.cam_poses[frame]
-        return in_world @ camera[:3, :3].T + camera[:3, 3]
+        extrinsics = clip.cam_poses[frame]
+        rotation, translation = extrinsics[:3, :3], extrinsics[:3, 3]
+        return in_world @ rotation.T + translation
 
     def sample(self, index: int, random: np.random.Generator) -> Sample:
         clip, person, frame = self._rows[index]
         vertices = self._vertices_in_camera(clip, person, frame)
         joints = regressed_joints(self.body, vertices)
-        keypoints = np.column_stack([clip.project(joints[:, :3]), joints[:, 3]])
+        positions, is_labelled = joints[:, :3], joints[:, 3]
+        keypoints = np.column_stack([clip.project(positions), is_labelled])
 
         vertex_pixels = clip.project(vertices)
         box = np.concatenate([vertex_pixels.min(0), vertex_pixels.max(0)])

@@ -18,7 +18,7 @@ _JOINT_NAMES = (
     *("nose", "left_eye", "right_eye", "left_ear", "right_ear"),
 )
 _SIDE_AT_SCALE_1 = 200  # pixels
-_MARGIN = 1.2  # which those crops already have around the person
+_MARGIN = 1.2  # a stored crop's side, in long sides of the person's box
 _NUM_BETAS = 10
 
 
@@ -26,7 +26,7 @@ class SmplLabels(NamedTuple):
     """One person's labels as SPIN and METRO store them. Those that are not known are ``None``."""
 
     centre: ArrayLike
-    """Of their crop, in pixels."""
+    """The centre of the person's crop, in pixels."""
     scale: ArrayLike
     """The crop's side, in units of 200 pixels."""
     joints_2d: ArrayLike | None
@@ -57,6 +57,11 @@ def _reordered(joints: ArrayLike, columns: int) -> np.ndarray:
     return in_label_order(rows, _JOINT_NAMES)
 
 
+def _has_both_hips(joints: np.ndarray) -> bool:
+    is_labelled = joints[:, 3]
+    return bool(is_labelled[HIPS].all())
+
+
 def labelled_sample(image: Image.Image, body: Body, labels: SmplLabels) -> Sample:
     """The person in ``image``, with ``body`` as their mesh if the labels have a pose."""
     x, y = np.ravel(labels.centre)
@@ -71,7 +76,7 @@ def labelled_sample(image: Image.Image, body: Body, labels: SmplLabels) -> Sampl
 
     vertices = smpl_vertices(body, labels.pose, labels.betas)
     mesh_joints = regressed_joints(body, vertices)
-    if joints is None or not joints[HIPS, 3].all():
+    if joints is None or not _has_both_hips(joints):
         return Sample(image, crop, keypoints, mesh_joints, vertices)
 
     # The mesh and the measured joints have different origins, and are made to meet at the hips.

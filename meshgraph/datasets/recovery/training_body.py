@@ -10,7 +10,7 @@ from meshgraph.graphs.body import Body
 # Rows of the regressor, whose 17 joints are Human3.6M's.
 _RIGHT_HIP = 1
 _LEFT_HIP = 4
-_LEGS_EXCHANGED = [0, 4, 5, 6, 1, 2, 3, *range(7, 17)]
+_LEGS_SWAPPED = [0, 4, 5, 6, 1, 2, 3, *range(7, 17)]
 _LSP14_ROWS = [3, 2, 1, 4, 5, 6, 16, 15, 14, 11, 12, 13, 8, 10]
 
 
@@ -34,7 +34,8 @@ def load_body(
             f"{regressor} must have shape [17, {len(body.vertices)}], got {list(rows.shape)}"
         )
 
-    x = rows @ body.vertices[:, 0]
-    if x[_RIGHT_HIP] > x[_LEFT_HIP]:  # left is +X, so this version has the left leg first
-        rows = rows[_LEGS_EXCHANGED]
+    joint_x = rows @ body.vertices[:, 0]
+    has_left_leg_first = joint_x[_RIGHT_HIP] > joint_x[_LEFT_HIP]  # left is +X
+    if has_left_leg_first:
+        rows = rows[_LEGS_SWAPPED]
     return body.with_joints("lsp14", rows[_LSP14_ROWS])

@@ -30,7 +30,7 @@ def _emptiest_window(photo: Photo, random: np.random.Generator) -> _Window:
     top_left = random.random((_WINDOWS_TRIED, 2)) * (image.size - sides)
     bottom_right = top_left + sides
 
-    # [windows, people, 2]
+    # The intersection of each window with each person's box, as corners [windows, people, 2].
     overlap_start = np.maximum(top_left[:, None], photo.boxes[:, :2])
     overlap_end = np.minimum(bottom_right[:, None], photo.boxes[:, 2:])
     overlap_areas = (overlap_end - overlap_start).clip(0).prod(-1)

@@ -36,7 +36,7 @@ class CutoutChunk(NamedTuple):
     """The ``B`` cutouts of one file, in pixels. The fields' names are the file's keys."""
 
     images: Tensor
-    """``[B, S, S, 4]`` bytes, whose colours are multiplied by their opacity."""
+    """``[B, S, S, 4]`` bytes: RGBA with premultiplied alpha."""
     keypoints: Tensor
     """``[B, 23, 2]``."""
     boxes: Tensor
@@ -62,20 +62,21 @@ def _render(figure: Figure, faces: Tensor) -> CutoutChunk:
     middle = CUTOUT_SIDE / 2
     points = figure.points + torch.tensor([middle, middle, 0])
     rgba = functional.pad(figure.colours.clamp(0, 1), (0, 1), value=1)
-    levels = rgba * 255 + 0.5  # so that the conversion to bytes rounds
+    byte_values = rgba * 255 + 0.5  # so that the conversion to bytes rounds
 
     fine_side = CUTOUT_SIDE * _SUPERSAMPLING
-    fine, _ = rasterize(points * _SUPERSAMPLING, faces, levels, fine_side, fine_side)
-    # "RGBa" is Pillow's mode for colours that are multiplied by their opacity.
+    fine, _ = rasterize(points * _SUPERSAMPLING, faces, byte_values, fine_side, fine_side)
+    # "RGBa" is Pillow's mode for premultiplied alpha.
     picture = Image.frombytes("RGBa", (fine_side, fine_side), fine.byte().numpy().tobytes())
     reduced = picture.reduce(_SUPERSAMPLING).tobytes()
     image = np.frombuffer(reduced, np.uint8).reshape(CUTOUT_SIDE, CUTOUT_SIDE, 4)
 
+    alpha = image[..., 3]
     return CutoutChunk(
         images=torch.tensor(image),
         keypoints=figure.keypoints + middle,
         boxes=torch.cat(points[:, :2].aminmax(dim=0)),
-        areas=torch.tensor(image[..., 3].sum() / 255, dtype=torch.float32),
+        areas=torch.tensor(alpha.sum() / 255, dtype=torch.float32),
     )
 
 
@@ -90,22 +91,22 @@ class _RenderJobs(Dataset):
     def cutout(self, cloth: Image.Image, random: np.random.Generator) -> CutoutChunk:
         return _render(self.figures.make(cloth, random), self.figures.body.faces)
 
-    def __getitem__(self, number: int) -> int:
-        random = np.random.default_rng(number)
+    def __getitem__(self, index: int) -> int:
+        random = np.random.default_rng(index)
         cutouts = []
         for _ in range(CUTOUTS_PER_FILE // _CUTOUTS_PER_CLOTH):
             cloth = random_background(self.cloth_photos, random).reduce(4)
             cutouts += [self.cutout(cloth, random) for _ in range(_CUTOUTS_PER_CLOTH)]
         columns = (torch.stack(column) for column in zip(*cutouts, strict=True))
-        _write_cutouts(self.files[number], CutoutChunk._make(columns))
-        return number
+        _write_cutouts(self.files[index], CutoutChunk._make(columns))
+        return index
 
-    def run(self, numbers: list[int], workers: int) -> None:
-        """Writes the files with these numbers."""
+    def run(self, indices: list[int], workers: int) -> None:
+        """Writes the files with these indices."""
         # Compiles the rasteriser once, and not in every worker.
         self.cutout(Image.new("RGB", (1, 1)), np.random.default_rng(0))
-        loader = DataLoader(self, batch_size=None, sampler=numbers, num_workers=workers)
-        with torch.random.fork_rng(devices=[]):  # a loader draws a seed
+        loader = DataLoader(self, batch_size=None, sampler=indices, num_workers=workers)
+        with torch.random.fork_rng(devices=[]):  # a DataLoader advances the global generator
             for _ in tqdm(loader, "rendering", leave=False, disable=None):
                 pass
 
@@ -123,7 +124,7 @@ def _fingerprint(
 class Cutouts:
     """The bundled body in varied poses, seen from all sides, for :class:`PersonCrops`.
 
-    Files that are missing are rendered when this is built. Each depends only on its number and on
+    Files that are missing are rendered when this is built. Each depends only on its index and on
     the data, so the work resumes and can be extended.
 
     Args:
@@ -150,10 +151,10 @@ class Cutouts:
         if count < 1:
             raise ValueError(f"the count of cutouts must be positive, got {count}")
         fingerprint = _fingerprint(mocap, held_out, cloth)
-        numbers = range(math.ceil(count / CUTOUTS_PER_FILE))
-        self.files = [Path(folder) / f"{fingerprint}-{number:05}.npz" for number in numbers]
+        indices = range(math.ceil(count / CUTOUTS_PER_FILE))
+        self.files = [Path(folder) / f"{fingerprint}-{index:05}.npz" for index in indices]
 
-        missing = [number for number in numbers if not self.files[number].exists()]
+        missing = [index for index in indices if not self.files[index].exists()]
         if not missing:
             return
         motion = MocapPoses(mocap, part="train", held_out=held_out)

@@ -30,8 +30,8 @@ FIGURE_SIDE = 220
 _NUM_SHAPES = 10
 _VARIATION_STRENGTH = 0.4
 _UNUSUAL_VIEW_CHANCE = 0.2
-_NEAREST = 4  # metres from the camera
-_FARTHEST = 15
+_MIN_DISTANCE = 4  # metres from the camera
+_MAX_DISTANCE = 15
 _MEAN_LIGHT_DIRECTION = [0, -0.7, -0.8]  # above the camera
 _ANKLE_BEND_MEAN = np.array([0.1, 0.0, 0.0])  # radians about x, y and z; toes down is positive
 _ANKLE_BEND_STD = np.array([0.28, 0.25, 0.1])
@@ -53,7 +53,7 @@ class Figure(NamedTuple):
 
 
 def _with_bent_ankles(body: Body, vertices: Tensor, random: np.random.Generator) -> Tensor:
-    """The vertices ``[N, 3]`` of a body at rest, with each foot turned about its ankle."""
+    """The vertices ``[N, 3]`` of a body at rest, with each foot rotated about its ankle."""
     rig = body.rig
     for side in ("left", "right"):
         ankle = rig.skeleton.index(f"{side}_ankle")
@@ -73,7 +73,8 @@ def _random_shading(normals: Tensor, random: np.random.Generator) -> Tensor:
     towards_lamp = functional.normalize(towards_lamp, dim=0)
     ambient_strength = random.uniform(0.35, 0.8)
 
-    ambient = ambient_strength * (0.8 - 0.2 * normals[:, 2])
+    away_from_camera = normals[:, 2]
+    ambient = ambient_strength * (0.8 - 0.2 * away_from_camera)
     diffuse = (1.25 - ambient_strength) * (normals @ towards_lamp).clamp(min=0)
     return ambient + diffuse
 
@@ -124,7 +125,7 @@ class FigureMaker:
         return _with_bent_ankles(self.body, vertices, random) if self.bend_ankles else vertices
 
     def _pose_in_camera(self, frame: int, random: np.random.Generator) -> Tensor:
-        """``[17, 3]``."""
+        """``[17, 3]``: a pose's joints, in the axes of a random camera."""
         torch_random = generator(int(random.integers(1 << 62)))
         if self.vary:
             # The first pose is used. It may borrow limbs from the second.
@@ -146,14 +147,14 @@ class FigureMaker:
         """A figure whose clothes at times show bits of ``cloth``.
 
         Args:
-            frame: Of the motion. It is ignored with ``vary``.
+            frame: The index of the pose in ``motion``. It is ignored with ``vary``.
         """
         at_rest = self._random_shape(random)
         outfit = self._wardrobe.dress(cloth, random)
         thickness = torch.from_numpy(outfit.thickness).float()
         bare, dressed = self._posed(at_rest, thickness, self._pose_in_camera(frame, random))
 
-        log_distance = random.uniform(np.log(_NEAREST), np.log(_FARTHEST))
+        log_distance = random.uniform(np.log(_MIN_DISTANCE), np.log(_MAX_DISTANCE))
         distance = torch.tensor(np.exp(log_distance)).float()
         dressed_2d = views.project(dressed, distance)
         keypoints_2d = views.project(self._keypoint_regressor @ bare, distance)
@@ -167,8 +168,9 @@ class FigureMaker:
         middle = (top_left + bottom_right) / 2
 
         shading = _random_shading(vertex_normals(dressed, self.body.faces), random)
+        depth = dressed[:, 2:]
         return Figure(
-            points=torch.cat([(dressed_2d - middle) * zoom, dressed[:, 2:]], 1),
+            points=torch.cat([(dressed_2d - middle) * zoom, depth], 1),
             colours=torch.from_numpy(outfit.colours).float() * shading[:, None],
             vertices=bare,
             keypoints=(keypoints_2d - middle) * zoom,

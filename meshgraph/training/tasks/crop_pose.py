@@ -41,8 +41,8 @@ OKS_SIGMAS = torch.tensor(
 """COCO's standard deviation of each joint. Heels and toes take the ankle's."""
 
 _TARGET_SIGMA = 1.25  # cells
-_SLACK = 0.12  # how far a rough joint may be off, in square roots of the person's area
-_MIN_SLACK = 4.0  # cells
+_ROUGH_TOLERANCE = 0.12  # how far a rough joint may be off, in square roots of the person's area
+_MIN_ROUGH_TOLERANCE = 4.0  # cells
 _LOG_OF_ZERO = -1e4  # finite, so that an empty square gives no NaN
 _ABSENT_WEIGHT = 0.5
 _CALIBRATION_BINS = 10
@@ -62,12 +62,12 @@ def _exact_losses(log_heatmaps: Tensor, batch: Crops) -> Tensor:
 
 
 def _rough_losses(log_heatmaps: Tensor, batch: Crops) -> Tensor:
-    """``[B, J]``: the negative log of the chance of lying in a square around each point."""
+    """``[B, J]``: the negative log of the heatmap's probability in a square around each point."""
     height, width = log_heatmaps.shape[2:]
     person_sizes = (batch.areas * height * width).sqrt()
-    slack = (_SLACK * person_sizes).clamp(min=_MIN_SLACK).view(-1, 1, 1, 1)
+    tolerance = (_ROUGH_TOLERANCE * person_sizes).clamp(min=_MIN_ROUGH_TOLERANCE).view(-1, 1, 1, 1)
     dx, dy = cell_offsets(batch.points, height, width)
-    outside = (dx.abs() > slack) | (dy.abs() > slack)
+    outside = (dx.abs() > tolerance) | (dy.abs() > tolerance)
     return -log_heatmaps.masked_fill(outside, _LOG_OF_ZERO).logsumexp((2, 3))
 
 
@@ -75,7 +75,7 @@ def heatmap_loss(log_heatmaps: Tensor, batch: Crops) -> Tensor:
     """The mean over labelled joints of the cross-entropy against a Gaussian.
 
     A rough joint need only lie in a square around its point. That teaches left from right, but
-    pulls to no place within the square.
+    prefers no position within the square.
     """
     losses = torch.where(
         batch.labels == int(Label.EXACT),
@@ -103,7 +103,7 @@ def confidence_loss(maps: CropMaps, batch: Crops, sigmas: Tensor) -> Tensor:
 
 
 def calibration_error(confidence: np.ndarray, similarity: np.ndarray) -> float:
-    """The mean gap between confidence and OKS, with joints gathered in ten bins of confidence."""
+    """The expected calibration error: the mean gap between confidence and OKS, over ten bins."""
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     gaps = np.bincount(bins, weights=confidence - similarity)
     return float(np.abs(gaps).sum() / len(confidence))
@@ -124,7 +124,7 @@ def _is_scored(photo: Photo) -> np.ndarray:
 
 
 def _scored_people(photos: list[Photo]) -> _People:
-    """Those of all photos, in the order of :func:`_crops`."""
+    """The scored people of all photos, in the order of :func:`_crops`."""
     scored = np.concatenate([_is_scored(photo) for photo in photos])
     return _People(
         keypoints=np.concatenate([photo.keypoints for photo in photos])[scored],
@@ -172,20 +172,20 @@ class CropPoseTask:
     def score(self, model: CropPoseNet, photos: list[Photo]) -> dict[str, float]:
         """AP and its complement, limb PCK and calibration, on the boxes of labelled people."""
         predicted = keypoints_in_crops(_crops(photos, model), model, self.mirror)[:, : len(COCO17)]
-        true = _scored_people(photos)
+        labels = _scored_people(photos)
 
         people_per_photo = [_is_scored(photo).sum() for photo in photos]
         detections = np.split(predicted, np.cumsum(people_per_photo)[:-1])
         precision = average_precision(detections, photos)
 
-        labelled = true.keypoints[..., 2] > 0
-        correct = correct_keypoints(predicted, true.keypoints, true.boxes)
-        num_correct = correct[true.prominent][:, LIMBS].sum()
-        num_labelled = labelled[true.prominent][:, LIMBS].sum()
+        labelled = labels.keypoints[..., 2] > 0
+        correct = correct_keypoints(predicted, labels.keypoints, labels.boxes)
+        num_correct = correct[labels.prominent][:, LIMBS].sum()
+        num_labelled = labelled[labels.prominent][:, LIMBS].sum()
 
-        offsets = torch.from_numpy(predicted[..., :2] - true.keypoints[..., :2])
+        offsets = torch.from_numpy(predicted[..., :2] - labels.keypoints[..., :2])
         sigmas = OKS_SIGMAS[: len(COCO17)]
-        oks = keypoint_similarity(offsets, torch.from_numpy(true.areas), sigmas).numpy()[labelled]
+        oks = keypoint_similarity(offsets, torch.from_numpy(labels.areas), sigmas).numpy()[labelled]
         confidence = predicted[labelled, 2]
         return {
             "ap": precision.ap,

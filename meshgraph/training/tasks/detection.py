@@ -16,15 +16,15 @@ from meshgraph.models import PoseMachine
 from meshgraph.pipelines.detection import detect, load_detector
 from meshgraph.training.keypoint_metrics import average_precision, count_photo
 
-_FIELD_WEIGHT = 0.3
-_DRAWN_THRESHOLD = 0.1  # a cell with a larger value in any map shows a labelled person
+_PAF_WEIGHT = 0.3  # for the limbs' part affinity fields
+_FOREGROUND_THRESHOLD = 0.1  # a cell with a larger value in any map shows a labelled person
 
 
 class Targets(NamedTuple):
     """What a pose machine should give for ``B`` views."""
 
     maps: Tensor
-    """``[B, 56, cells, cells]``: the joints' heatmaps, then the limbs' fields."""
+    """``[B, 56, cells, cells]``: the joints' heatmaps, then the limbs' part affinity fields."""
     mask: Tensor
     """``[B, cells, cells]``: the cells that count in the loss."""
 
@@ -55,10 +55,11 @@ def target_maps(batch: People, skeleton: Skeleton, cells: int) -> Targets:
     ]
     maps = torch.from_numpy(np.stack(maps_of_views))
 
-    is_unlabelled = (keypoints[..., 2] == 0).all(-1)
+    visibility = keypoints[..., 2]
+    is_unlabelled = (visibility == 0).all(-1)
     in_unlabelled_box = (_cells_in_boxes(boxes, cells) & is_unlabelled[..., None, None]).any(1)
-    is_drawn = maps.abs().amax(1) > _DRAWN_THRESHOLD
-    return Targets(maps, mask=is_drawn | ~in_unlabelled_box)
+    is_foreground = maps.abs().amax(1) > _FOREGROUND_THRESHOLD
+    return Targets(maps, mask=is_foreground | ~in_unlabelled_box)
 
 
 def _stage_loss(logits: Tensor, fields: Tensor, targets: Targets) -> Tensor:
@@ -69,7 +70,7 @@ def _stage_loss(logits: Tensor, fields: Tensor, targets: Targets) -> Tensor:
         logits.float(), true_heatmaps, reduction="none"
     )
     field_losses = functional.mse_loss(fields.float(), true_fields, reduction="none")
-    cell_losses = heatmap_losses.sum(1) + _FIELD_WEIGHT * field_losses.sum(1)
+    cell_losses = heatmap_losses.sum(1) + _PAF_WEIGHT * field_losses.sum(1)
     return (cell_losses * targets.mask).mean()
 
 
@@ -77,7 +78,8 @@ class DetectionTask:
     """Trains and scores a :class:`~meshgraph.models.PoseMachine`.
 
     Args:
-        trunk: With ``options``, for :func:`meshgraph.detect` when scoring.
+        trunk: The folder of a frozen trunk, in place of the download.
+        **options: For :func:`meshgraph.detect`, when scoring.
     """
 
     monitor = "missed"
@@ -103,7 +105,7 @@ class DetectionTask:
         return total / len(stages)
 
     def score(self, model: PoseMachine, photos: list[Photo]) -> dict[str, float]:
-        """PCK and its complement, spurious people in a photo, and AP."""
+        """PCK and its complement, false positives per photo, and AP."""
         detections = []
         counts = []
         for photo in tqdm(photos, "detecting", leave=False, disable=None):

@@ -13,7 +13,7 @@ from meshgraph.pipelines.lifting import load_lifter
 from meshgraph.training import metrics
 
 _SCORING_BATCH_SIZE = 4096
-_MILLIMETRES = 1e3  # in a metre
+_MM_PER_METRE = 1e3
 
 
 class _PoseScores(NamedTuple):
@@ -26,7 +26,9 @@ class _PoseScores(NamedTuple):
     auc: Tensor
 
 
-def _predicted_and_true(model: Lifter, poses: Poses, skeleton: Skeleton) -> tuple[Tensor, Tensor]:
+def _prediction_and_target(
+    model: Lifter, poses: Poses, skeleton: Skeleton
+) -> tuple[Tensor, Tensor]:
     """Both ``[B, J, 3]``, in the model's layout and with its root at 0."""
     absent = [name for name in model.skeleton.names if name not in skeleton.names]
     if absent:
@@ -40,18 +42,18 @@ def _predicted_and_true(model: Lifter, poses: Poses, skeleton: Skeleton) -> tupl
 
 
 def _pose_scores(model: Lifter, poses: Poses, skeleton: Skeleton) -> _PoseScores:
-    predicted, true = _predicted_and_true(model, poses, skeleton)
+    predicted, target = _prediction_and_target(model, poses, skeleton)
     predicted = predicted.cpu().double()
-    true = true.cpu().double()
+    target = target.cpu().double()
     if not predicted.isfinite().all():
         raise ValueError("the model gives NaN; if it is training, lower the learning rate")
 
-    errors = metrics.joint_errors(predicted, true, model.root)
+    errors = metrics.joint_errors(predicted, target, model.root)
     limbs = [model.skeleton.index(name) for name in LIMB_JOINTS]
     return _PoseScores(
-        mpjpe=_MILLIMETRES * errors.mean(-1),
-        pa_mpjpe=_MILLIMETRES * metrics.pa_mpjpe(predicted, true),
-        limb_pa_mpjpe=_MILLIMETRES * metrics.pa_mpjpe(predicted[:, limbs], true[:, limbs]),
+        mpjpe=_MM_PER_METRE * errors.mean(-1),
+        pa_mpjpe=_MM_PER_METRE * metrics.pa_mpjpe(predicted, target),
+        limb_pa_mpjpe=_MM_PER_METRE * metrics.pa_mpjpe(predicted[:, limbs], target[:, limbs]),
         pck=metrics.pck(errors),
         auc=metrics.auc(errors),
     )
@@ -74,20 +76,20 @@ class LiftingTask:
 
     def loss(self, model: Lifter, poses: Poses, skeleton: Skeleton) -> Tensor:
         """The mean over poses and joints, in metres or square metres."""
-        predicted, true = _predicted_and_true(model, poses, skeleton)
+        predicted, target = _prediction_and_target(model, poses, skeleton)
         if self.loss_name == "mse":
-            return (predicted - true).square().mean()
-        return (predicted - true).norm(dim=-1).mean()
+            return (predicted - target).square().mean()
+        return (predicted - target).norm(dim=-1).mean()
 
     @torch.no_grad()
     def score(self, model: Lifter, data: RecordedPoses) -> dict[str, float]:
         """Errors in millimetres over all poses, then MPJPE for each group and the mean of those."""
-        blocks = []
+        batch_tables = []
         for start in range(0, len(data.groups), _SCORING_BATCH_SIZE):
             rows = slice(start, start + _SCORING_BATCH_SIZE)
             poses = Poses(data.poses.keypoints[rows], data.poses.joints[rows])
-            blocks.append(torch.stack(_pose_scores(model, poses, data.skeleton), 1))
-        table = torch.cat(blocks)  # a row for each pose, and a column for each score
+            batch_tables.append(torch.stack(_pose_scores(model, poses, data.skeleton), 1))
+        table = torch.cat(batch_tables)  # a row for each pose, and a column for each score
         scores = dict(zip(_PoseScores._fields, table.mean(0).tolist(), strict=True))
 
         mpjpe = _PoseScores(*table.unbind(1)).mpjpe

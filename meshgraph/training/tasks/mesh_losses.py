@@ -44,19 +44,19 @@ class MeshLosses:
     """
 
     vertices: Tensor | float = 0.0
-    """Of each layer's coarse mesh in image space, plus the final mesh in metres."""
+    """The error of each layer's coarse mesh in image space, plus the final mesh's in metres."""
     joints: Tensor | float = 0.0
     """Likewise, of the joints that are queries."""
     regressed_joints: Tensor | float = 0.0
     """Likewise, of the joints that are regressed from the mesh."""
     keypoints_2d: Tensor | float = 0.0
-    """Of the joints and the mesh's keypoints in 2D."""
+    """The error of the joints and the mesh's keypoints in 2D."""
     laplacian: Tensor | float = 0.0
-    """Of the coarse mesh's cotangent Laplacian."""
+    """The error of the coarse mesh's cotangent Laplacian."""
     edges: Tensor | float = 0.0
-    """Of the coarse mesh's edge lengths."""
+    """The error of the coarse mesh's edge lengths."""
     anchor: Tensor | float = 0.0
-    """Holds the depth and local shape of a sample without 3D labels to the lifted body."""
+    """For samples without 3D labels: how far depth and local shape move from the lifted body."""
     pa_mpjpe: Tensor | float = 0.0
     """The PA-MPJPE of the regressed joints."""
     heatmaps: Tensor | float = 0.0
@@ -64,7 +64,7 @@ class MeshLosses:
     peak_cross_entropy: Tensor | float = 0.0
     """The cross-entropy over a heatmap's cells."""
     depths: Tensor | float = 0.0
-    """Of the depth maps, around each keypoint."""
+    """The error of the depth maps, around each keypoint."""
 
     @classmethod
     def names(cls) -> list[str]:
@@ -135,7 +135,7 @@ def _add_anchor_term(
     losses.anchor += layer.l1(_ANCHOR_EDGE_WEIGHT * length_changes, unlabelled)
 
 
-def _add_aligned_term(
+def _add_pa_mpjpe_term(
     losses: MeshLosses, layer: _Layer, joints_3d: Tensor, template: Template
 ) -> None:
     fully_labelled = is_labelled(joints_3d).all(1)
@@ -153,10 +153,11 @@ def _add_final_terms(
     root = joints[:, model.hips].mean(1, keepdim=True)
     joints = (joints - root) * result.scale[:, None, None]
 
+    true_positions = joints_3d[..., :3]
     has_joints = is_labelled(joints_3d)
     losses.vertices += masked_l1(result.vertices - batch.vertices, batch.has_mesh[:, None])
-    losses.joints += masked_l1(joints - joints_3d[..., :3], has_joints)
-    losses.regressed_joints += masked_l1(result.joints - joints_3d[..., :3], has_joints)
+    losses.joints += masked_l1(joints - true_positions, has_joints)
+    losses.regressed_joints += masked_l1(result.joints - true_positions, has_joints)
 
 
 def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
@@ -169,7 +170,8 @@ def _add_map_terms(losses: MeshLosses, maps: Tensor, batch: Bodies) -> None:
     cross_entropy = -(distributions * logits.flatten(2).log_softmax(-1)).sum(-1, keepdim=True)
     is_in_crop = targets.amax((2, 3)) > 0.5
     losses.heatmaps = functional.binary_cross_entropy_with_logits(logits, targets)
-    losses.peak_cross_entropy = masked_l1(cross_entropy, is_in_crop)  # its mean, as it is >= 0
+    # Cross-entropy is never negative, so masked_l1 is its masked mean.
+    losses.peak_cross_entropy = masked_l1(cross_entropy, is_in_crop)
 
     joints = batch.joints[:, : len(COCO17)]
     scale, _translation = batch.camera.split([1, 2], dim=1)
@@ -199,7 +201,7 @@ def mesh_losses(model: DeFormer, result: Meshes, batch: Bodies) -> MeshLosses:
         _add_layer_terms(losses, layer, labels, template)
         if starts_lifted:
             _add_anchor_term(losses, layer, start_vertices, lacks_3d_labels, template)
-            _add_aligned_term(losses, layer, joints_3d, template)
+            _add_pa_mpjpe_term(losses, layer, joints_3d, template)
 
     _add_final_terms(losses, model, result, batch, joints_3d)
     if result.heatmaps is not None:

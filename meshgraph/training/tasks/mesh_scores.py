@@ -14,7 +14,7 @@ from meshgraph.training import metrics
 from meshgraph.training.keypoint_metrics import LIMBS, PCK_THRESHOLD
 from meshgraph.training.tasks.mesh_targets import true_joints
 
-_MILLIMETRES = 1e3  # in a metre
+_MM_PER_METRE = 1e3
 
 
 class Estimate(NamedTuple):
@@ -27,10 +27,11 @@ class Estimate(NamedTuple):
 
 def _correct_limb_keypoints(keypoints: Tensor, batch: Bodies) -> Tensor:
     """1 or 0 for each labelled limb keypoint of the batch."""
-    true = batch.keypoints[:, : len(COCO17)]
-    distances = (keypoints - true[..., :2]).norm(dim=-1)
+    target = batch.keypoints[:, : len(COCO17)]
+    distances = (keypoints - target[..., :2]).norm(dim=-1)
     correct = distances <= PCK_THRESHOLD * batch.box_side[:, None]
-    labelled = true[:, LIMBS, 2] > 0
+    visibility = target[..., 2]
+    labelled = visibility[:, LIMBS] > 0
     return correct[:, LIMBS][labelled].float()
 
 
@@ -54,23 +55,25 @@ class MeshScores:
 
     def _add_joint_errors(self, prefix: str, joints: Tensor, batch: Bodies) -> None:
         joints_3d = true_joints(self._model, batch).joints_3d
-        fully_labelled = joints_3d[..., 3].all(1)
+        positions, is_labelled = joints_3d[..., :3], joints_3d[..., 3]
+        fully_labelled = is_labelled.all(1)
         if not fully_labelled.any():
             return
         predicted = joints[fully_labelled].double()
-        true = joints_3d[fully_labelled, :, :3].double()
-        self.add(f"{prefix}/mpjpe", _MILLIMETRES * metrics.mpjpe(predicted, true, self._model.hips))
-        self.add(f"{prefix}/pa_mpjpe", _MILLIMETRES * metrics.pa_mpjpe(predicted, true))
+        target = positions[fully_labelled].double()
+        mpjpe = metrics.mpjpe(predicted, target, self._model.hips)
+        self.add(f"{prefix}/mpjpe", _MM_PER_METRE * mpjpe)
+        self.add(f"{prefix}/pa_mpjpe", _MM_PER_METRE * metrics.pa_mpjpe(predicted, target))
 
     def _add_vertex_errors(self, prefix: str, vertices: Tensor, batch: Bodies) -> None:
         if not batch.has_mesh.any():
             return
         predicted = vertices[batch.has_mesh]
-        true = batch.vertices[batch.has_mesh]
+        target = batch.vertices[batch.has_mesh]
         root_regressor = self._model.template.regressor[self._model.hips].mean(0)
-        edge_errors = metrics.edge_error(predicted, true, self._edge_index)
-        self.add(f"{prefix}/mpve", _MILLIMETRES * metrics.mpve(predicted, true, root_regressor))
-        self.add(f"{prefix}/edge_error", _MILLIMETRES * edge_errors)
+        edge_errors = metrics.edge_error(predicted, target, self._edge_index)
+        self.add(f"{prefix}/mpve", _MM_PER_METRE * metrics.mpve(predicted, target, root_regressor))
+        self.add(f"{prefix}/edge_error", _MM_PER_METRE * edge_errors)
 
     def means(self) -> dict[str, float]:
         """The mean of each score that has any values, sorted by name."""

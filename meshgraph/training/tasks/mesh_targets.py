@@ -15,7 +15,7 @@ from meshgraph.keypoints.part_maps import draw_maps
 from meshgraph.models import DeFormer
 from meshgraph.models.deformer.template import Template
 
-_PERSON_SHARE = 0.9  # of a crop's side, which sets the width of the heatmaps' blobs
+_PERSON_SHARE = 0.9  # a person's size over the crop's side; it sets the heatmap Gaussians' width
 
 
 class TrueJoints(NamedTuple):
@@ -57,22 +57,25 @@ def is_labelled(joints_3d: Tensor) -> Tensor:
 def true_joints(model: DeFormer, batch: Bodies) -> TrueJoints:
     """The labels of the model's joints. One without a 3D label is regressed from the true mesh."""
     names = model.skeleton.names
+    # A joint that LABELS lacks reads row 0, which has_row then sets to zero.
     rows = [LABELS.index(name) if name in LABELS.names else 0 for name in names]
     has_row = batch.joints.new_tensor([name in LABELS.names for name in names]).unsqueeze(1)
     joints_2d = batch.keypoints[:, rows] * has_row
-    labelled = batch.joints[:, rows] * has_row
+    annotated = batch.joints[:, rows] * has_row
 
     regressed = functional.pad(model.template.regressor @ batch.vertices, (0, 1), value=1)
     regressed = regressed * batch.has_mesh[:, None, None]
-    return TrueJoints(joints_2d, joints_3d=torch.where(labelled[..., 3:] > 0, labelled, regressed))
+    joints_3d = torch.where(is_labelled(annotated).unsqueeze(-1), annotated, regressed)
+    return TrueJoints(joints_2d, joints_3d)
 
 
 def image_labels(template: Template, batch: Bodies, true: TrueJoints) -> ImageLabels:
     """The labels in image space. A sample without a camera has only its 2D ones."""
-    has_camera = batch.camera[:, :1] > 0
+    camera_scale = batch.camera[:, :1]
+    has_camera = camera_scale > 0
     vertices = to_image(template.down(batch.vertices), batch.camera)
     keypoints = batch.keypoints[:, : len(COCO17)]
-    on_the_body = template.keypoints.any(1)
+    body_has_keypoint = template.keypoints.any(1)
     return ImageLabels(
         joints=to_image(true.joints_3d[..., :3], batch.camera),
         has_joints=is_labelled(true.joints_3d) & has_camera,
@@ -82,7 +85,7 @@ def image_labels(template: Template, batch: Bodies, true: TrueJoints) -> ImageLa
         joints_2d=true.joints_2d[..., :2],
         has_joints_2d=true.joints_2d[..., 2],
         keypoints=keypoints[..., :2],
-        has_keypoints=keypoints[..., 2] * on_the_body,
+        has_keypoints=keypoints[..., 2] * body_has_keypoint,
     )
 
 

@@ -39,7 +39,7 @@ def _score_layers(
 def _score_mean_pose(
     scores: MeshScores, source: str, model: DeFormer, batches: list[Bodies]
 ) -> None:
-    """Scores a baseline that always answers with the mean of the true meshes."""
+    """Scores a baseline that always predicts the mean of the true meshes."""
     meshes = [batch.vertices[batch.has_mesh] for batch in batches if batch.has_mesh.any()]
     if not meshes:
         return
@@ -54,7 +54,8 @@ class RecoveryTask:
     """Trains and scores a :class:`~meshgraph.models.DeFormer`.
 
     Args:
-        weights: For the terms of :class:`~meshgraph.training.tasks.mesh_losses.MeshLosses`.
+        weights: The weight of each term of
+            :class:`~meshgraph.training.tasks.mesh_losses.MeshLosses`.
         detailed: Whether to also score the mesh after each layer, and the mean pose.
         trunk: The folder of a frozen trunk, in place of the download.
     """
@@ -99,9 +100,10 @@ class RecoveryTask:
         self, scores: MeshScores, source: str, model: DeFormer, data: MixedBodies
     ) -> None:
         device = model.template.faces.device
-        for_mean_pose: list[Bodies] = []
-        for on_cpu in tqdm(data.plain(source), source, leave=False, unit=" batches", disable=None):
-            batch = Bodies._make(column.to(device) for column in on_cpu)
+        mean_pose_batches: list[Bodies] = []
+        batches = data.plain(source)
+        for cpu_batch in tqdm(batches, source, leave=False, unit=" batches", disable=None):
+            batch = Bodies._make(column.to(device) for column in cpu_batch)
             result = model(batch.images)
 
             # Once for each sample, so that a small last batch counts for less.
@@ -112,9 +114,9 @@ class RecoveryTask:
 
             if self.detailed:
                 _score_layers(scores, source, model, result, batch)
-                if len(for_mean_pose) < _MEAN_POSE_BATCHES:
-                    for_mean_pose.append(batch._replace(images=torch.empty(0)))
-        _score_mean_pose(scores, source, model, for_mean_pose)
+                if len(mean_pose_batches) < _MEAN_POSE_BATCHES:
+                    mean_pose_batches.append(batch._replace(images=torch.empty(0)))
+        _score_mean_pose(scores, source, model, mean_pose_batches)
 
     @torch.no_grad()
     def score(self, model: DeFormer, data: MixedBodies) -> dict[str, float]:
