@@ -31,7 +31,7 @@ SUITES = {
     "decoder": "deformer:decoder_cases",
     "deformer": "deformer:model_cases",
 }
-COMMANDS = {  # these have no peers, and give their own rows
+COMMANDS = {  # these yield finished rows of results, not cases with contenders
     "command": "lifting:command_rows",
     "startup": "startup:startup_rows",
     "pictures": "pictures:picture_rows",
@@ -41,7 +41,7 @@ COMMANDS = {  # these have no peers, and give their own rows
 NAMES = [*SUITES, *COMMANDS]
 
 
-def _chosen(cases: Iterator[Case], numbers: Sequence[int] | None) -> Iterator[Case]:
+def _select_cases(cases: Iterator[Case], numbers: Sequence[int] | None) -> Iterator[Case]:
     if numbers is None:
         return cases
     needed = itertools.islice(cases, max(numbers) + 1)
@@ -72,7 +72,7 @@ def main() -> None:
             rows = function(args.quick)
         else:
             cases = function(args.device, args.quick)
-            rows = (measure(case, args.device) for case in _chosen(cases, args.cases))
+            rows = (measure(case, args.device) for case in _select_cases(cases, args.cases))
         record(suite, rows, args.device, args.out)
 
 

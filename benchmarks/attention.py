@@ -15,16 +15,16 @@ from meshgraph.geometry import mesh_edges
 from meshgraph.graphs import Body
 from meshgraph.ops import AttentionPattern, sparse_attention
 
-# Batch, heads and channels at each level.
-_USUAL = [(1, 8, 32), (2, 8, 32)]
+# The (batch, heads, channels) to time, by the body's number of vertices.
+_COMMON_SHAPES = [(1, 8, 32), (2, 8, 32)]
 CPU_SHAPES = {
-    431: [*_USUAL, (16, 8, 32), (1, 1, 64)],
-    1723: [*_USUAL, (16, 4, 48)],
-    6890: [*_USUAL, (16, 4, 16), (1, 4, 48)],
-    13718: [*_USUAL, (1, 4, 16)],
+    431: [*_COMMON_SHAPES, (16, 8, 32), (1, 1, 64)],
+    1723: [*_COMMON_SHAPES, (16, 4, 48)],
+    6890: [*_COMMON_SHAPES, (16, 4, 16), (1, 4, 48)],
+    13718: [*_COMMON_SHAPES, (1, 4, 16)],
 }
 GPU_SHAPES = {431: [(16, 8, 32)], 6890: [(1, 8, 32), (16, 8, 32)], 13718: [(24, 6, 64)]}
-_MOST_DENSE_PRODUCTS = 1.3e10  # on a CPU. Dense attention's time grows in step with the batch.
+_MAX_DENSE_PRODUCTS = 1.3e10  # on a CPU. Dense attention's time grows in step with the batch.
 
 
 @functools.cache
@@ -35,11 +35,11 @@ def body_graph(vertices: int) -> Data:
 def pyg_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Tensor:
     """What ``TransformerConv`` does between its projections, on ``[B, N, H, C]``."""
     source, target = edge_index
-    _, nodes, _, channels = q.shape
+    _, num_nodes, _, channels = q.shape
     scores = (q.index_select(1, target) * k.index_select(1, source)).sum(-1) * channels**-0.5
-    weights = softmax(scores, target, num_nodes=nodes, dim=1)
+    weights = softmax(scores, target, num_nodes=num_nodes, dim=1)
     messages = weights.unsqueeze(-1) * v.index_select(1, source)
-    return scatter(messages, target, dim=1, dim_size=nodes)
+    return scatter(messages, target, dim=1, dim_size=num_nodes)
 
 
 def dense_mask(edge_index: Tensor, nodes: int) -> Tensor:
@@ -49,13 +49,13 @@ def dense_mask(edge_index: Tensor, nodes: int) -> Tensor:
 
 
 def additive_mask(edge_index: Tensor, nodes: int) -> Tensor:
-    """What SDPA would otherwise make of the boolean mask at each call."""
+    """The mask as 0 and -inf, to which SDPA would otherwise convert it at each call."""
     return torch.where(dense_mask(edge_index, nodes), 0.0, -torch.inf)
 
 
 def _meshgraph(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, backend: str = "auto") -> Run:
     pattern = AttentionPattern(edge_index, q.shape[1])
-    # Both sides are made on first use. Here that counts as preparation.
+    # A pattern sorts its edges by target and by source on first use. Do it now, as preparation.
     if backend == "block":
         _ = pattern.target_blocks, pattern.source_blocks
     else:
@@ -72,8 +72,8 @@ def _pyg_compiled(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
 
 
 def _check_dense_size(q: Tensor) -> None:
-    nodes = q.shape[1]
-    if q.is_cpu and q.numel() * nodes > _MOST_DENSE_PRODUCTS:
+    num_nodes = q.shape[1]
+    if q.is_cpu and q.numel() * num_nodes > _MAX_DENSE_PRODUCTS:
         raise Unavailable("not run: seconds for each call")
 
 
@@ -89,10 +89,15 @@ def _sdpa(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
 
 def _flex_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor) -> Run:
     _check_dense_size(q)
-    nodes = q.shape[1]
-    mask = dense_mask(edge_index, nodes)
+    num_nodes = q.shape[1]
+    mask = dense_mask(edge_index, num_nodes)
     blocks = create_block_mask(
-        lambda b, h, i, j: mask[i, j], B=None, H=None, Q_LEN=nodes, KV_LEN=nodes, device=q.device
+        lambda b, h, i, j: mask[i, j],
+        B=None,
+        H=None,
+        Q_LEN=num_nodes,
+        KV_LEN=num_nodes,
+        device=q.device,
     )
     attend = compiled(flex_attention)
 
@@ -156,21 +161,22 @@ def body_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     shapes = CPU_SHAPES if device.type == "cpu" else GPU_SHAPES
     if quick:
         shapes = {431: [(2, 8, 32)]}
-    for vertices in shapes:
-        graph = body_graph(vertices)
-        for shape in shapes[vertices]:
+    for num_vertices in shapes:
+        graph = body_graph(num_vertices)
+        for shape in shapes[num_vertices]:
             yield attention_case(graph.edge_index, graph.num_nodes, shape, device)
 
 
 def density_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    """Random graphs that get fuller, up to where dense attention has caught up."""
-    nodes = 256 if quick else 2048
+    """Random graphs of rising density, up to where dense attention has caught up."""
+    num_nodes = 256 if quick else 2048
     percents = (1, 30) if quick else (0.3, 1, 3, 10, 30, 100)
     for percent in percents:
-        mask = (torch.rand(nodes, nodes) < percent / 100) | torch.eye(nodes, dtype=torch.bool)
+        is_edge = torch.rand(num_nodes, num_nodes) < percent / 100
+        mask = is_edge | torch.eye(num_nodes, dtype=torch.bool)
         edge_index = mask.nonzero().T.flip(0)
         case = attention_case(
-            edge_index, nodes, (1, 4, 32), device, peers=["SDPA"], density=f"{percent}%"
+            edge_index, num_nodes, (1, 4, 32), device, peers=["SDPA"], density=f"{percent}%"
         )
         case.floor = None
         yield case
@@ -179,11 +185,11 @@ def density_cases(device: torch.device, quick: bool) -> Iterator[Case]:
 def torus(side: int) -> Tensor:
     """The edges of a closed triangle mesh of ``side`` squared vertices, with self-loops."""
     grid = torch.arange(side * side).view(side, side)
-    right = grid.roll(-1, 1)
-    below = grid.roll(-1, 0)
-    across = grid.roll((-1, -1), (0, 1))
-    upper = torch.stack([grid, right, across], -1)
-    lower = torch.stack([grid, across, below], -1)
+    right = grid.roll(shifts=-1, dims=1)
+    below = grid.roll(shifts=-1, dims=0)
+    diagonal = grid.roll(shifts=(-1, -1), dims=(0, 1))
+    upper = torch.stack([grid, right, diagonal], -1)
+    lower = torch.stack([grid, diagonal, below], -1)
     faces = torch.cat([upper, lower]).view(-1, 3)
     edge_index, _ = add_self_loops(mesh_edges(faces, side * side))
     return sort_edge_index(edge_index, sort_by_row=False)
@@ -200,5 +206,5 @@ def scaling_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         "torus, shuffled": (shuffled, side * side),
     }
     for shape in ((1, 8, 32), (1, 4, 16)):
-        for name, (edge_index, nodes) in graphs.items():
-            yield attention_case(edge_index, nodes, shape, device, peers=(), graph=name)
+        for name, (edge_index, num_nodes) in graphs.items():
+            yield attention_case(edge_index, num_nodes, shape, device, peers=(), graph=name)

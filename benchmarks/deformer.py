@@ -19,14 +19,15 @@ from meshgraph.nn.fusion import projection
 from meshgraph.nn.vision import deformable_mesh_attention
 
 _HRNET = {"name": "hrnet_w48", "levels": [1, 2, 3, 4], "feature_location": ""}
-_SMALL = {"name": "resnet18", "levels": [1, 2, 3, 4]}
-_CROP = (256, 192)
+_RESNET18 = {"name": "resnet18", "levels": [1, 2, 3, 4]}
+_CROP_SIZE = (256, 192)
+_NUM_JOINTS = 14
 
 
-def _model(vertices: int, backbone: Any, device: torch.device) -> DeFormer:
+def _model(num_vertices: int, backbone: Any, device: torch.device) -> DeFormer:
     """At 6,890 vertices or fewer the body is of SMPL's size, as in the paper."""
-    body = Body.default() if vertices > 6890 else Body.default().coarsen(6890)
-    model = DeFormer(body, vertices, backbone, dropout=0.0)
+    body = Body.default() if num_vertices > 6890 else Body.default().coarsen(6890)
+    model = DeFormer(body, num_vertices, backbone, dropout=0.0)
     for layer in model.layers:  # as after training: queries move, and sample different places
         for lin in (
             layer.psi.second,
@@ -37,33 +38,33 @@ def _model(vertices: int, backbone: Any, device: torch.device) -> DeFormer:
     return model.to(device).eval()
 
 
-def _sample(maps: list[Tensor], locations: Tensor, weights: Tensor, backend: str) -> Tensor:
+def _by_grid_sample(maps: list[Tensor], locations: Tensor, weights: Tensor, backend: str) -> Tensor:
     return grid_sample_attention(maps, locations, weights)
 
 
 def _baseline(model: DeFormer, call: Callable[[DeFormer], Tensor], masked: bool = True) -> Run:
     """``call`` on the same parameters, with PyTorch's attention, sampling and linear layers."""
-    twin = copy.deepcopy(model, {id(p): p for p in model.parameters()})
+    baseline = copy.deepcopy(model, memo={id(p): p for p in model.parameters()})  # shared weights
     template = model.template
     mask = additive_mask(template.edge_index, len(template.nodes)) if masked else None
-    for layer in twin.layers:
+    for layer in baseline.layers:
         layer.self_attention.__class__ = FullSelfAttention
         layer.self_attention.mask = mask
 
     def run() -> Tensor:
         with (
-            mock.patch.object(deformable_mesh_attention, "deformable_attention", _sample),
+            mock.patch.object(deformable_mesh_attention, "deformable_attention", _by_grid_sample),
             mock.patch.object(projection, "linear", torch.nn.functional.linear),
         ):
-            return call(twin)
+            return call(baseline)
 
     return run
 
 
 def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    for vertices in [431] if quick else [431, 1723, 6890]:
+    for num_vertices in [431] if quick else [431, 1723, 6890]:
         sizes = [(64, 48), (32, 24), (16, 12), (8, 6), (1, 1)]
-        model = _model(vertices, _SMALL, device)
+        model = _model(num_vertices, _RESNET18, device)
         maps = [
             torch.randn(1, *size, 256, device=device).movedim(-1, 1).requires_grad_()
             for size in sizes
@@ -82,7 +83,7 @@ def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
         if quick:
             del contenders["the same, compiled"]
         yield Case(
-            {"queries": vertices + 14},
+            {"queries": num_vertices + _NUM_JOINTS},
             contenders,
             leaves=[*maps, *model.layers.parameters()],
             tolerance=2e-2,
@@ -91,9 +92,9 @@ def decoder_cases(device: torch.device, quick: bool) -> Iterator[Case]:
 
 def model_cases(device: torch.device, quick: bool) -> Iterator[Case]:
     """The paper's Table 6, for one crop of 256 x 192."""
-    for vertices in [431] if quick else [431, 1723, 6890]:
-        model = _model(vertices, _SMALL if quick else _HRNET, device)
-        image = torch.rand(1, 3, *_CROP, device=device)
+    for num_vertices in [431] if quick else [431, 1723, 6890]:
+        model = _model(num_vertices, _RESNET18 if quick else _HRNET, device)
+        image = torch.rand(1, 3, *_CROP_SIZE, device=device)
 
         def recover(net: DeFormer, image: Tensor = image) -> Tensor:
             result = net(image)
@@ -105,7 +106,7 @@ def model_cases(device: torch.device, quick: bool) -> Iterator[Case]:
             "full attention": functools.partial(_baseline, model, recover, masked=False),
         }
         yield Case(
-            {"queries": vertices + 14},
+            {"queries": num_vertices + _NUM_JOINTS},
             contenders,
             leaves=[*model.parameters()],
             tolerance=5e-2,

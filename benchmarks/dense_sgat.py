@@ -29,10 +29,10 @@ class DenseSGATNet(nn.Module):
         self.off_diagonal = 1 - torch.eye(self.num_nodes, device=source.device).unsqueeze(-1)
 
     def conv(self, layer: SemanticGraphConv, x: Tensor) -> Tensor:
-        nodes = self.num_nodes
-        logits = x.new_full((nodes * nodes, layer.out_channels), _NO_EDGE_LOGIT)
+        num_nodes = self.num_nodes
+        logits = x.new_full((num_nodes * num_nodes, layer.out_channels), _NO_EDGE_LOGIT)
         logits = logits.index_copy(0, self.edge_slots, layer.logits)
-        adjacency = logits.view(nodes, nodes, -1).softmax(1)  # [target, source, channel]
+        adjacency = logits.view(num_nodes, num_nodes, -1).softmax(1)  # [target, source, channel]
 
         own = (x @ layer.weight[:, 0]) * adjacency.diagonal().T
         adjacency = adjacency * self.off_diagonal
@@ -41,7 +41,8 @@ class DenseSGATNet(nn.Module):
             return own + (adjacency * messages).sum(2) + layer.bias
 
         # Channels come first, as the batch of the matrix product.
-        messages = (layer.weight[:, 1].T @ x.flatten(0, 1).T).view(layer.out_channels, -1, nodes)
+        messages = layer.weight[:, 1].T @ x.flatten(0, 1).T
+        messages = messages.view(layer.out_channels, -1, num_nodes)
         mixed = torch.bmm(messages, adjacency.permute(2, 1, 0).contiguous())
         return own + mixed.flatten(1).T.contiguous().view_as(own) + layer.bias
 

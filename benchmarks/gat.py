@@ -23,15 +23,15 @@ from meshgraph.ops import AttentionPattern
 LAYERS = {"GAT": GATConv, "GATv2": GATv2Conv, "Transformer": TransformerConv}
 _WIDTH = 128
 _HEADS = 4
-_EDGE_TENSORS = 6  # of edges x width, which PyG holds at the least
-_MOST_DENSE_NODES = 7000
+_EDGE_TENSORS = 6  # PyG holds at least this many tensors of size edges x width
+_MAX_DENSE_NODES = 7000
 _GPU_GRAPHS = ("body, 13,718", "64 new molecules a step", "32 bodies", "power law", "torus")
 
 
 class Net(nn.Module):
-    def __init__(self, kind: type) -> None:
+    def __init__(self, conv_class: type) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(kind(_WIDTH, _WIDTH // _HEADS, _HEADS) for _ in range(3))
+        self.convs = nn.ModuleList(conv_class(_WIDTH, _WIDTH // _HEADS, _HEADS) for _ in range(3))
 
     def forward(self, x: Tensor, graph: Any) -> Tensor:
         for conv in self.convs[:-1]:
@@ -52,26 +52,26 @@ def _dense(net: Net, x: Tensor, mask: Tensor) -> Tensor:
     return x
 
 
-def _as_given(edge_index: Tensor, nodes: int) -> Tensor:
+def _as_given(edge_index: Tensor, num_nodes: int) -> Tensor:
     return edge_index
 
 
-def _with_loops(edge_index: Tensor, nodes: int) -> Tensor:
-    return add_self_loops(remove_self_loops(edge_index)[0], num_nodes=nodes)[0]
+def _with_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
+    return add_self_loops(remove_self_loops(edge_index)[0], num_nodes=num_nodes)[0]
 
 
-def _without_own_loops(net: Net) -> Net:
-    """The same parameters, for a graph that has its self-loops already.
+def _without_add_self_loops(net: Net) -> Net:
+    """A copy that shares the parameters, for a graph that has its self-loops already.
 
     PyG's guide to compiling asks for this, and it spares the eager layers their masking too.
     """
-    twin = copy.deepcopy(net, {id(p): p for p in net.parameters()})
-    for conv in twin.convs:
+    clone = copy.deepcopy(net, memo={id(p): p for p in net.parameters()})
+    for conv in clone.convs:
         conv.add_self_loops = False
-    return twin
+    return clone
 
 
-def _memory(device: torch.device) -> int:
+def _available_bytes(device: torch.device) -> int:
     if device.type == "cpu":
         return psutil.virtual_memory().available
     return torch.cuda.get_device_properties(device).total_memory
@@ -84,68 +84,69 @@ def model_case(
     stock = Net(LAYERS[layer]).to(device)
     ours = accelerate(stock, verbose=False)
     ours.load_state_dict(stock.state_dict(keep_vars=True), assign=True)
-    theirs = _without_own_loops(stock)
+    theirs = _without_add_self_loops(stock)
     for_pyg = _as_given if layer == "Transformer" else _with_loops
     steps = [
-        (torch.randn(nodes, _WIDTH, device=device), edges.to(device)) for edges, nodes in graphs
+        (torch.randn(num_nodes, _WIDTH, device=device), edges.to(device))
+        for edges, num_nodes in graphs
     ]
-    edges, nodes = graphs[0]
-    changing = len(graphs) > 1
+    edges, num_nodes = graphs[0]
+    graph_changes = len(graphs) > 1
 
-    def calls(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any]) -> Run:
+    def make_run(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any]) -> Run:
         """``convert`` turns an ``edge_index`` and its node count into what ``net`` takes."""
-        if not changing:
+        if not graph_changes:
             [(x, edge_index)] = steps
-            return functools.partial(net, x, convert(edge_index, nodes))
-        turns = itertools.cycle(steps)
+            return functools.partial(net, x, convert(edge_index, num_nodes))
+        step_cycle = itertools.cycle(steps)
 
         def run() -> Tensor:
-            x, edge_index = next(turns)
+            x, edge_index = next(step_cycle)
             return net(x, convert(edge_index.clone(), len(x)))
 
         return run
 
     def pyg(net: Callable[..., Tensor], convert: Callable[[Tensor, int], Any] = for_pyg) -> Run:
-        edge_tensor_bytes = 4 * _WIDTH * (edges.shape[1] + nodes)
-        if _EDGE_TENSORS * edge_tensor_bytes > _memory(device):
+        edge_tensor_bytes = 4 * _WIDTH * (edges.shape[1] + num_nodes)  # float32, with self-loops
+        if _EDGE_TENSORS * edge_tensor_bytes > _available_bytes(device):
             raise Unavailable("not run: its edges x channels tensors would not fit in memory")
-        return calls(net, convert)
+        return make_run(net, convert)
 
     def pyg_compiled() -> Run:
         if not compile_peer:
             raise Unavailable("not run: compiling was turned off")
-        return pyg(compiled(theirs, dynamic=changing))
+        return pyg(compiled(theirs, dynamic=graph_changes))
 
     def pyg_sparse() -> Run:
         if not WITH_TORCH_SPARSE:
             raise Unavailable("torch-sparse is not installed")
 
-        def as_matrix(edge_index: Tensor, nodes: int) -> SparseTensor:
-            edge_index = for_pyg(edge_index, nodes)
-            return SparseTensor.from_edge_index(edge_index, sparse_sizes=(nodes, nodes)).t()
+        def as_matrix(edge_index: Tensor, num_nodes: int) -> SparseTensor:
+            edge_index = for_pyg(edge_index, num_nodes)
+            return SparseTensor.from_edge_index(edge_index, sparse_sizes=(num_nodes, num_nodes)).t()
 
         return pyg(theirs, as_matrix)
 
     def sdpa() -> Run:
         if layer != "Transformer":
             raise Unavailable("it scores by dot products only")
-        if nodes > _MOST_DENSE_NODES:
-            raise Unavailable(f"not run on more than {_MOST_DENSE_NODES:,} nodes")
-        return calls(functools.partial(_dense, theirs), additive_mask)
+        if num_nodes > _MAX_DENSE_NODES:
+            raise Unavailable(f"not run on more than {_MAX_DENSE_NODES:,} nodes")
+        return make_run(functools.partial(_dense, theirs), additive_mask)
 
-    replay = device.type == "cuda" and not changing  # a CUDA graph takes a pattern
+    replay = device.type == "cuda" and not graph_changes  # a CUDA graph needs an AttentionPattern
     contenders = {
-        "meshgraph": lambda: calls(ours, AttentionPattern if replay else _as_given),
+        "meshgraph": lambda: make_run(ours, AttentionPattern if replay else _as_given),
         "PyG": lambda: pyg(theirs),
         "PyG compiled": pyg_compiled,
         "torch-sparse": pyg_sparse,
         "SDPA": sdpa,
     }
     return Case(
-        {"layer": layer, "graph": name, "nodes": nodes, "edges": edges.shape[1]},
+        {"layer": layer, "graph": name, "nodes": num_nodes, "edges": edges.shape[1]},
         contenders,
         leaves=[*stock.parameters()],
-        tolerance=2e-2,  # a rectifier that rounding tips the other way changes gradients outright
+        tolerance=2e-2,  # rounding can flip a ReLU's sign, which changes gradients by a lot
         forward=False,
         replay=replay,
     )

@@ -18,10 +18,10 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parents[1]
-_SECONDS = 460
+_TIME_LIMIT_SECONDS = 460
 _CORES = min(os.cpu_count() or 1, 16)
-_CASES = {"gat": 15, "attention": 4, "deformable": 2}
-_TESTS = [
+_NUM_CASES = {"gat": 15, "attention": 4, "deformable": 2}
+_PYTEST_ARGS = [
     *("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(_CORES)),
     *("tests/test_cuda.py", "tests/ops"),
     *("-k", "triton or block or cuda or gpu or sorted"),
@@ -45,16 +45,16 @@ def _run(args: Sequence[str], log: Path, deadline: float) -> str:
         return "OUT OF TIME"
 
 
-def _benchmarks(suites: Sequence[str], folder: Path) -> list[str]:
+def _benchmark_args(suites: Sequence[str], folder: Path) -> list[str]:
     return ["-m", "benchmarks", *suites, "--device=cuda", "--threads=1", f"--out={folder}"]
 
 
-def _rehearse(deadline: float) -> None:
-    """Fills the compilers' caches on all cores, by running each case and dropping its figures."""
+def _warm_caches(deadline: float) -> None:
+    """Fills the compilers' caches on all cores, by running each case and dropping its timings."""
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(_CORES) as pool:
-        for suite, count in _CASES.items():
+        for suite, count in _NUM_CASES.items():
             for case in range(count):
-                args = [*_benchmarks([suite], Path(scratch)), f"--cases={case}"]
+                args = [*_benchmark_args([suite], Path(scratch)), f"--cases={case}"]
                 pool.submit(_run, args, Path(os.devnull), deadline)
 
 
@@ -65,9 +65,9 @@ def main() -> int:
     args = parser.parse_args()
     folder = args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + _TIME_LIMIT_SECONDS
 
-    steps = {"tests": _TESTS, "benchmarks": _benchmarks([*reversed(_CASES)], folder)}
+    steps = {"tests": _PYTEST_ARGS, "benchmarks": _benchmark_args([*reversed(_NUM_CASES)], folder)}
     if args.only:
         steps = {args.only: steps[args.only]}
     if not torch.cuda.is_available():
@@ -76,7 +76,7 @@ def main() -> int:
     succeeded = True
     for name, command in steps.items():
         if name == "benchmarks":
-            _rehearse(deadline)
+            _warm_caches(deadline)
         log = folder / f"{name}.log"
         verdict = _run(command, log, deadline)
         print(f"{name}: {verdict}, see {log}", flush=True)

@@ -51,7 +51,7 @@ def _run_suite(
 
 def _compare_on_files(args: argparse.Namespace, compile_peer: bool) -> None:
     try:
-        # A bar would end a cell of the table.
+        # A "|" in a name would end its cell in the Markdown table.
         named = [(path.name.replace("|", "/"), graphs.read_graph(path)) for path in args.files]
     except (ValueError, OSError) as error:
         raise SystemExit(f"error: {error}") from None

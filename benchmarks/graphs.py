@@ -23,23 +23,23 @@ Graphs = list[tuple[Tensor, int]]
 """The edges and node count of one graph, or of a new one for each step."""
 
 
-def _body(vertices: int) -> Graphs:
-    return [(Body.default().coarsen(vertices).mesh().edge_index, vertices)]
+def _body(num_vertices: int) -> Graphs:
+    return [(Body.default().coarsen(num_vertices).mesh().edge_index, num_vertices)]
 
 
-def _joined(graphs: list[Data]) -> tuple[Tensor, int]:
+def _batched(graphs: list[Data]) -> tuple[Tensor, int]:
     batch = Batch.from_data_list(graphs)
     return batch.edge_index, batch.num_nodes
 
 
 def _bodies(count: int) -> Graphs:
-    [(edge_index, nodes)] = _body(6890)
-    return [_joined([Data(edge_index=edge_index, num_nodes=nodes)] * count)]
+    [(edge_index, num_nodes)] = _body(6890)
+    return [_batched([Data(edge_index=edge_index, num_nodes=num_nodes)] * count)]
 
 
 def _skeletons(count: int) -> Graphs:
     skeleton = Data(edge_index=Skeleton.named("h36m17").edge_index, num_nodes=17)
-    return [_joined([skeleton] * count)]
+    return [_batched([skeleton] * count)]
 
 
 def _molecule() -> Data:
@@ -51,21 +51,21 @@ def _molecule() -> Data:
 
 
 def _molecules(count: int) -> Graphs:
-    return [_joined([_molecule() for _ in range(count)]) for _ in range(8)]
+    return [_batched([_molecule() for _ in range(count)]) for _ in range(8)]
 
 
-def _cloud(points: int, neighbours: int = 16) -> Graphs:
-    """Points in no order, as a scanner gives them."""
-    places = torch.rand(points, 3).numpy()
-    _, nearest = KDTree(places).query(places, neighbours + 1)
+def _point_cloud(num_points: int, neighbours: int = 16) -> Graphs:
+    """The k-nearest-neighbour graph of points in no order, as a scanner gives them."""
+    positions = torch.rand(num_points, 3).numpy()
+    _, nearest = KDTree(positions).query(positions, neighbours + 1)
     sources = torch.from_numpy(nearest[:, 1:]).flatten()  # the nearest is the point itself
-    targets = torch.arange(points).repeat_interleave(neighbours)
-    return [(torch.stack([sources, targets]), points)]
+    targets = torch.arange(num_points).repeat_interleave(neighbours)
+    return [(torch.stack([sources, targets]), num_points)]
 
 
-def _power_law(nodes: int) -> Graphs:
-    graph = nx.barabasi_albert_graph(nodes, 5, seed=0)
-    return [(to_undirected(torch.tensor(list(graph.edges)).T), nodes)]
+def _power_law(num_nodes: int) -> Graphs:
+    graph = nx.barabasi_albert_graph(num_nodes, 5, seed=0)
+    return [(to_undirected(torch.tensor(list(graph.edges)).T), num_nodes)]
 
 
 GRAPHS: dict[str, Callable[[], Graphs]] = {
@@ -77,13 +77,13 @@ GRAPHS: dict[str, Callable[[], Graphs]] = {
     "32 bodies": functools.partial(_bodies, 32),
     "256 skeletons": functools.partial(_skeletons, 256),
     "64 new molecules a step": functools.partial(_molecules, 64),
-    "16 nearest neighbours": functools.partial(_cloud, 10_000),
+    "16 nearest neighbours": functools.partial(_point_cloud, 10_000),
     "power law": functools.partial(_power_law, 20_000),
     "torus": lambda: [(torus(1000), 1000 * 1000)],
 }
 
 
-def _ends(line: str) -> list[int] | None:
+def _parse_edge(line: str) -> list[int] | None:
     """The two whole numbers that a line starts with, if it does."""
     try:
         numbers = [float(word) for word in line.translate(_SEPARATORS).split()[:2]]
@@ -106,11 +106,11 @@ def read_graph(path: Path) -> Graphs:
     with reading(path):
         rows: list[list[int]] = []
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
-            if ends := _ends(line):
-                rows.append(ends)
+            if edge := _parse_edge(line):
+                rows.append(edge)
             elif rows and not _is_blank_or_comment(line):
                 raise ValueError(f"line {number} does not start with two node numbers")
         if not rows:
             raise ValueError("no line starts with two node numbers")
-    names, edges = np.unique(rows, return_inverse=True)
-    return [(to_undirected(torch.from_numpy(edges).view(-1, 2).T), len(names))]
+    node_ids, edges = np.unique(rows, return_inverse=True)
+    return [(to_undirected(torch.from_numpy(edges).view(-1, 2).T), len(node_ids))]

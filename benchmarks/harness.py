@@ -1,6 +1,7 @@
 """Sets contenders against each other: checked for agreement first, then timed in turns.
 
-On a CPU every peer runs on each of several thread counts, and its best one counts.
+A contender is one implementation, and a peer is a contender other than meshgraph. On a CPU every
+peer runs on each of several thread counts, and its best one counts.
 """
 
 import functools
@@ -42,8 +43,8 @@ class Case:
         labels: What tells this case from the others in its suite.
         contenders: For each name, a function that prepares and returns the call to time. The first
             contender is meshgraph's default, and the reference for agreement.
-        leaves: The tensors to differentiate by. Without any, only the forward pass is timed.
-        floor: A call that only touches the data once; timed, but not compared.
+        leaves: The tensors that get gradients. Without any, only the forward pass is timed.
+        floor: A lower bound: a call that only touches the data once. Its result is not checked.
         step: Turns a contender's call into a whole training step, which is then all that is timed.
         forward: Whether to time the forward pass alone as well, where there are leaves.
         replay: Whether, on a GPU, to time both passes as a CUDA graph too.
@@ -72,7 +73,7 @@ class Case:
 
 
 def compiled(function: Callable[..., Any], dynamic: bool = False) -> Any:
-    """``torch.compile`` for today's thread count, which Inductor builds into its loops."""
+    """``torch.compile`` for the current thread count, which Inductor builds into its loops."""
     options = {"cpp.threads": torch.get_num_threads()}
     return torch.compile(function, dynamic=dynamic, options=options)
 
@@ -81,17 +82,18 @@ def _check_agreement(
     name: str, found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
 ) -> None:
     # Some gradients are zero but for rounding, such as that of a bias before a normalisation.
+    # So errors are relative to a norm of at least `min_norm`.
     norms = [float(b.float().norm()) for b in expected]
-    noise = max(1e-2 * max(norms[-2:]), 1e-3 * max(norms[1:], default=0))
+    min_norm = max(1e-2 * max(norms[-2:]), 1e-3 * max(norms[1:], default=0))
     for number, (a, b) in enumerate(zip(found, expected, strict=True)):
-        error = float((a.float() - b.float()).norm()) / max(norms[number], noise)
+        error = float((a.float() - b.float()).norm()) / max(norms[number], min_norm)
         if not error <= tolerance:
             raise AssertionError(f"{name} disagrees on result {number}: relative error {error:.1e}")
 
 
-def _pass(case: Case, kind: str) -> Callable[[Run], list[Tensor]]:
-    """What makes a contender's call a pass of this kind, with its output and any gradients."""
-    incoming = {}
+def _make_pass(case: Case, kind: str) -> Callable[[Run], list[Tensor]]:
+    """A function that runs a contender as this kind of pass, and returns output and gradients."""
+    grad_out_by_shape = {}
 
     @torch.no_grad()
     def forward(run: Run) -> list[Tensor]:
@@ -99,9 +101,9 @@ def _pass(case: Case, kind: str) -> Callable[[Run], list[Tensor]]:
 
     def both(run: Run) -> list[Tensor]:
         out = run()
-        if out.shape not in incoming:
-            incoming[out.shape] = torch.randn_like(out)
-        return [out.detach(), *torch.autograd.grad(out, case.leaves, incoming[out.shape])]
+        if out.shape not in grad_out_by_shape:
+            grad_out_by_shape[out.shape] = torch.randn_like(out)
+        return [out.detach(), *torch.autograd.grad(out, case.leaves, grad_out_by_shape[out.shape])]
 
     return forward if kind == "forward" else both
 
@@ -121,9 +123,9 @@ def _at_best_threads(rounds: dict[int, list[float]]) -> dict[str, Any]:
 def _measure_pass(
     case: Case, kind: str, runs: dict[Setting, Run], device: torch.device
 ) -> dict[str, dict[str, Any]]:
-    """Each contender's figures, at its best number of threads."""
-    one_pass = _pass(case, kind)
-    figures: dict[str, dict[str, Any]] = {}
+    """Each contender's measurements, at its best number of threads."""
+    one_pass = _make_pass(case, kind)
+    measurements: dict[str, dict[str, Any]] = {}
     calls: dict[Setting, Call] = {}
     first_calls: dict[Setting, float] = {}
     expected = None
@@ -136,7 +138,7 @@ def _measure_pass(
         except _CANNOT_RUN as error:
             if expected is None:
                 raise
-            figures[name] = {"unavailable": str(error).strip().splitlines()[0][:160]}
+            measurements[name] = {"unavailable": str(error).strip().splitlines()[0][:160]}
             continue
         expected = expected or results
         if name not in case.other_networks:
@@ -155,18 +157,18 @@ def _measure_pass(
 
     for name in dict.fromkeys(name for name, _ in rounds):
         by_threads = {threads: ms for (other, threads), ms in rounds.items() if other == name}
-        figures[name] = _at_best_threads(by_threads)
-        best = figures[name]["threads"]
+        measurements[name] = _at_best_threads(by_threads)
+        best = measurements[name]["threads"]
         if name != "floor":
-            figures[name]["first_call_ms"] = round(first_calls[name, best], 3)
+            measurements[name]["first_call_ms"] = round(first_calls[name, best], 3)
         if name != "floor" and kind == "both":
             with using_threads(best):
-                figures[name]["peak_bytes"] = peak_bytes(calls[name, best].function, device)
-    return figures
+                measurements[name]["peak_bytes"] = peak_bytes(calls[name, best].function, device)
+    return measurements
 
 
 def _threads_for(name: str, device: torch.device) -> list[int]:
-    """meshgraph runs as users get it, on all threads."""
+    """The thread counts to try. meshgraph runs only as users get it, on all threads."""
     if device.type != "cpu" or name.startswith("meshgraph"):
         return [torch.get_num_threads()]
     return thread_counts()
@@ -189,8 +191,8 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
         except Unavailable as reason:
             rows[name] = {kind: {"unavailable": str(reason)} for kind in case.passes(device)}
     for kind in case.passes(device):
-        for name, figures in _measure_pass(case, kind, runs, device).items():
-            rows.setdefault(name, {})[kind] = figures
+        for name, measurements in _measure_pass(case, kind, runs, device).items():
+            rows.setdefault(name, {})[kind] = measurements
     result = {"case": case.labels, "contenders": rows}
     if case.other_networks:
         result["other_networks"] = list(case.other_networks)

@@ -88,7 +88,7 @@ def _sgat_case(batch: int, device: torch.device, training: bool) -> Case:
         contenders,
         leaves=list(net.parameters()),
         step=step,
-        tolerance=2e-2,  # a rectifier that rounding tips the other way changes a few gradients
+        tolerance=2e-2,  # rounding can flip a PReLU's sign, which changes a few gradients
     )
 
 

@@ -24,24 +24,24 @@ from meshgraph.nn import SemanticGraphConv
 from meshgraph.ops.linear import linear
 from meshgraph.pipelines.lifting import load_lifter
 
-_FLOOR_ROWS = 2048  # at a time, so that the products run from the cache
+_FLOOR_ROWS = 2048  # rows multiplied at a time, so that the products run from the cache
 
 
-def _pixels(frames: int) -> Tensor:
-    """``[frames, 17, 2]``: the example's walk, there and back again, with a pixel of noise."""
+def _pixels(num_frames: int) -> Tensor:
+    """``[num_frames, 17, 2]``: the example's walk, there and back again, with a pixel of noise."""
     walk = walking_keypoints()[..., :2] * torch.tensor([200, -200]) + 600
     walk = torch.cat([walk, walk.flip(0)])
-    return walk[torch.arange(frames) % len(walk)] + torch.randn(frames, 17, 2)
+    return walk[torch.arange(num_frames) % len(walk)] + torch.randn(num_frames, 17, 2)
 
 
-def _matrix_products(lifter: Lifter, poses: int) -> Run:
+def _matrix_products(lifter: Lifter, num_poses: int) -> Run:
     """A call that does the lifter's matrix products, and nothing else."""
     products = []  # each as its number of rows and its weight [out, in]
     for module in lifter.modules():
         if isinstance(module, Linear):
-            products.append((poses, module.weight))
+            products.append((num_poses, module.weight))
         elif isinstance(module, SemanticGraphConv):
-            products.append((poses * module.num_nodes, module.weight.flatten(1).T))
+            products.append((num_poses * module.num_nodes, module.weight.flatten(1).T))
     widths = {weight.shape[1] for _, weight in products}
     inputs = {width: torch.randn(_FLOOR_ROWS, width) for width in widths}
 
@@ -55,8 +55,8 @@ def _matrix_products(lifter: Lifter, poses: int) -> Run:
     return run
 
 
-def _case(poses: int) -> Case:
-    pixels = _pixels(poses)
+def _case(num_poses: int) -> Case:
+    pixels = _pixels(num_poses)
     lifter = load_lifter()
     dense = copy.deepcopy(lifter)
     dense.net = DenseSGATNet(dense.net, "bmm").eval()
@@ -65,16 +65,17 @@ def _case(poses: int) -> Case:
         "meshgraph": lambda: functools.partial(meshgraph.lift, pixels),
         "dense bmm": lambda: functools.partial(meshgraph.lift, pixels, model=dense),
     }
-    return Case({"poses": poses}, contenders, floor=_matrix_products(lifter, poses))
+    return Case({"poses": num_poses}, contenders, floor=_matrix_products(lifter, num_poses))
 
 
 def lift_cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    for poses in [1] if quick else [1, 256, 10_000]:
-        yield _case(poses)
+    for num_poses in [1] if quick else [1, 256, 10_000]:
+        yield _case(num_poses)
 
 
-def _write_alphapose_json(path: Path, frames: int) -> None:
-    keypoints = torch.nn.functional.pad(_pixels(frames), (0, 1), value=0.9)
+def _write_alphapose_json(path: Path, num_frames: int) -> None:
+    # The third channel is the confidence.
+    keypoints = torch.nn.functional.pad(_pixels(num_frames), (0, 1), value=0.9)
     poses = keypoints.flatten(1).tolist()
     detections = [{"image_id": frame, "keypoints": pose} for frame, pose in enumerate(poses)]
     path.write_text(json.dumps(detections))
@@ -82,17 +83,17 @@ def _write_alphapose_json(path: Path, frames: int) -> None:
 
 def command_rows(quick: bool) -> Iterator[dict[str, Any]]:
     """From AlphaPose's JSON to BVH, in a new process."""
-    for frames in [100] if quick else [100, 10_000, 100_000]:
+    for num_frames in [100] if quick else [100, 10_000, 100_000]:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder) / "keypoints.json"
-            _write_alphapose_json(source, frames)
+            _write_alphapose_json(source, num_frames)
             arguments = ["lift", str(source), "-o", f"{folder}/a.bvh"]
             command = [sys.executable, "-m", "meshgraph", *arguments]
             milliseconds, _ = timed(functools.partial(subprocess.check_output, command))
 
         seconds = milliseconds / 1e3
         yield {
-            "case": {"frames": frames},
+            "case": {"frames": num_frames},
             "seconds": f"{seconds:.1f}",
-            "share_of_the_clip": f"{seconds * FPS / frames:.1%}",
+            "share_of_the_clip": f"{seconds * FPS / num_frames:.1%}",
         }

@@ -66,7 +66,8 @@ def _group_crowd(picture: Image.Image) -> Callable[[], np.ndarray]:
     person_height = 18
     detected = meshgraph.detect(picture)[0]
     pose = Skeleton.named("coco17").convert(detected, "coco18", confidence=True)
-    detected_height = np.ptp(pose[pose[:, 2] > 0, 1])
+    _, y, confidence = pose.T
+    detected_height = np.ptp(y[confidence > 0])
     centred = pose[:, :2] - np.nanmean(pose[:, :2], axis=0)
     pose[:, :2] = centred * person_height / detected_height
 
@@ -76,7 +77,7 @@ def _group_crowd(picture: Image.Image) -> Callable[[], np.ndarray]:
     sizes = np.full(len(people), 20)
 
     limbs = PoseMachine.limbs.numpy()
-    maps = draw_maps(people, sizes, limbs, 46, 82)
+    maps = draw_maps(people, sizes, limbs, height=46, width=82)
     heatmaps, fields = np.split(maps, [len(PoseMachine.skeleton)])
     return functools.partial(group_people, heatmaps, fields, limbs, THRESHOLD)
 
@@ -94,11 +95,11 @@ def _recover_rows(picture: Image.Image, quick: bool) -> Iterator[Row]:
 def capture_rows(quick: bool) -> Iterator[Row]:
     """``meshgraph capture --model fast`` with its preview, in a new process."""
     walk = list(walking_frames())
-    for frames in [90] if quick else [180, 1800]:
+    for num_frames in [90] if quick else [180, 1800]:
         with tempfile.TemporaryDirectory() as folder:
             film = Path(folder) / "walk.mp4"
             back_and_forth = itertools.cycle(walk + walk[::-1])
-            write_video(film, itertools.islice(back_and_forth, frames), FPS)
+            write_video(film, itertools.islice(back_and_forth, num_frames), FPS)
 
             arguments = ["capture", film, "-o", film.with_suffix(".bvh"), "--model=fast"]
             command = [sys.executable, "-m", "meshgraph", *arguments]
@@ -108,7 +109,7 @@ def capture_rows(quick: bool) -> Iterator[Row]:
         if status:
             raise RuntimeError("meshgraph capture failed")
         yield {
-            "case": {"frames": frames},
+            "case": {"frames": num_frames},
             "seconds": f"{milliseconds / 1e3:.1f}",
             "peak_MB": usage.ru_maxrss // 1024,
         }

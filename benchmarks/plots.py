@@ -13,7 +13,7 @@ _STYLES = {"meshgraph": {"lw": 3}, "floor": {"ls": ":", "marker": ""}}
 
 
 class _Panel(NamedTuple):
-    """Which figure of which pass a panel shows."""
+    """Which measurement (``figure``) of which pass (``kind``) a panel shows."""
 
     title: str
     kind: str
@@ -26,18 +26,18 @@ _BOTH = _Panel("Forward + backward, ms", kind="both")
 _MEMORY = _Panel("Peak memory, MB", kind="both", figure="peak_bytes", unit=1e6)
 
 
-def _draw(axes: Axes, panel: _Panel, rows: Sequence[Any], xs: Sequence[float], label: str) -> None:
+def _draw(axes: Axes, panel: _Panel, rows: Sequence[Any], xs: Sequence[float], xlabel: str) -> None:
     """A line for each contender, through the rows in which it ran."""
     for number, name in enumerate(rows[0]["contenders"]):
         points = []
         for x, row in zip(xs, rows, strict=True):
-            figures = row["contenders"][name].get(panel.kind, {})
-            if panel.figure in figures:
-                points.append((x, figures[panel.figure] / panel.unit))
+            measurements = row["contenders"][name].get(panel.kind, {})
+            if panel.figure in measurements:
+                points.append((x, measurements[panel.figure] / panel.unit))
         if points:
             style = {"marker": "o", "ms": 4, "color": f"C{number}"} | _STYLES.get(name, {})
             axes.loglog(*zip(*points, strict=True), label=name, **style)
-    axes.set(title=panel.title, xlabel=label)
+    axes.set(title=panel.title, xlabel=xlabel)
     axes.grid(alpha=0.3)
 
 

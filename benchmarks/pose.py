@@ -13,9 +13,9 @@ from meshgraph.nn import accelerate, factorize
 from meshgraph.pipelines.detection import load_detector
 
 _SIZES = [(656, 368), (328, 193), (984, 579), (1312, 772)]  # the paper's Table I
-_FIELDS = 38
-_HEATMAPS = 19
-_FEATURES = 128
+_FIELD_CHANNELS = 38  # part affinity fields
+_HEATMAP_CHANNELS = 19
+_FEATURE_CHANNELS = 128
 
 
 def _convs(widths: list[int], kernel_size: int) -> list[nn.Module]:
@@ -29,10 +29,11 @@ def _convs(widths: list[int], kernel_size: int) -> list[nn.Module]:
 
 def _openpose_branch(stage: int, out_channels: int) -> nn.Module:
     if stage == 0:
-        body = _convs([_FEATURES, 128, 128, 128], 3)
+        body = _convs([_FEATURE_CHANNELS, 128, 128, 128], kernel_size=3)
         hidden = 512
     else:
-        body = _convs([_FIELDS + _HEATMAPS + _FEATURES, 128, 128, 128, 128, 128], 7)
+        in_channels = _FIELD_CHANNELS + _HEATMAP_CHANNELS + _FEATURE_CHANNELS
+        body = _convs([in_channels, 128, 128, 128, 128, 128], kernel_size=7)
         hidden = 128
     return nn.Sequential(*body, *_convs([128, hidden], 1), nn.Conv2d(hidden, out_channels, 1))
 
@@ -49,11 +50,14 @@ class OpenPose(nn.Module):
             nn.MaxPool2d(2),
             *_convs([128, 256, 256, 256, 256], 3),
             nn.MaxPool2d(2),
-            *_convs([256, 512, 512, 256, _FEATURES], 3),
+            *_convs([256, 512, 512, 256, _FEATURE_CHANNELS], 3),
         )
         self.stages = nn.ModuleList()
         for stage in range(6):
-            branches = [_openpose_branch(stage, _FIELDS), _openpose_branch(stage, _HEATMAPS)]
+            branches = [
+                _openpose_branch(stage, _FIELD_CHANNELS),
+                _openpose_branch(stage, _HEATMAP_CHANNELS),
+            ]
             self.stages.append(nn.ModuleList(branches))
 
     def forward(self, image: Tensor) -> Tensor:
@@ -61,7 +65,7 @@ class OpenPose(nn.Module):
         x = features
         for field_branch, heatmap_branch in self.stages:
             x = torch.cat([field_branch(x), heatmap_branch(x), features], dim=1)
-        return x[:, : _FIELDS + _HEATMAPS]
+        return x[:, : _FIELD_CHANNELS + _HEATMAP_CHANNELS]
 
 
 def _channels_last(net: nn.Module, x: Tensor) -> Run:
@@ -75,7 +79,7 @@ def _accelerated(machine: PoseMachine, image: Tensor) -> Run:
     return lambda: machine(image).fields
 
 
-def _as_it_is(net: nn.Module, x: Tensor) -> Run:
+def _unchanged(net: nn.Module, x: Tensor) -> Run:
     return functools.partial(net, x)
 
 
@@ -116,7 +120,7 @@ def _factorized_stack_cases(device: torch.device, quick: bool) -> Iterator[Case]
     for batch, width, height in sizes[:1] if quick else sizes:
         x = torch.randn(batch, 192, height, width, device=device)
         contenders = {
-            "meshgraph": functools.partial(_as_it_is, factorized, x),
+            "meshgraph": functools.partial(_unchanged, factorized, x),
             "unfactorized": functools.partial(_channels_last, stack, x),
         }
         labels = {"network": "four 3x3, 192 wide", "input": f"{batch} of {width}x{height}"}

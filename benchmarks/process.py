@@ -10,7 +10,7 @@ _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_MAX = -4
 
 
-def _spare_page_faults() -> None:
+def _avoid_page_faults() -> None:
     """Keeps freed memory for reuse, on huge pages. Peers with large temporaries gain most."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -20,10 +20,10 @@ def _spare_page_faults() -> None:
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     import torch
 
-    torch.empty(1)
+    torch.empty(1)  # the first allocation reads it
     del os.environ["THP_MEM_ALLOC_ENABLE"]
 
 
 def set_up() -> None:
     hide_notices()
-    _spare_page_faults()
+    _avoid_page_faults()

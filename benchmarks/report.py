@@ -18,15 +18,16 @@ _PASSES = {
 }
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
+    """Three significant digits, or a whole number from 100 on."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _cell(value: int | float | str) -> str:
+def _format_cell(value: int | float | str) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
-        return _number(value)
+        return _format_number(value)
     return value
 
 
@@ -34,32 +35,34 @@ def _markdown(rows: Sequence[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, ["--:"] * len(columns)]
     for row in rows:
-        lines.append([_cell(row.get(column, "")) for column in columns])
+        lines.append([_format_cell(row.get(column, "")) for column in columns])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _time(figures: dict[str, Any], all_threads: int) -> str:
+def _format_time(measurements: dict[str, Any], all_threads: int) -> str:
     """Milliseconds, and in brackets the threads if fewer than all were the fastest."""
-    if "ms" not in figures:
+    if "ms" not in measurements:
         return "n/a"
-    fewer = f" ({figures['threads']})" if figures["threads"] < all_threads else ""
-    return _number(figures["ms"]) + fewer
+    fewer = f" ({measurements['threads']})" if measurements["threads"] < all_threads else ""
+    return _format_number(measurements["ms"]) + fewer
 
 
 def _comparison(row: dict[str, Any], kind: str, all_threads: int) -> dict[str, Any]:
     """Each contender's time, how far ahead meshgraph is, and peak memory where it was measured."""
     results = {name: passes[kind] for name, passes in row["contenders"].items() if kind in passes}
-    line = row["case"] | {name: _time(figures, all_threads) for name, figures in results.items()}
+    line = row["case"] | {
+        name: _format_time(measurements, all_threads) for name, measurements in results.items()
+    }
     ours = results["meshgraph"]
     other_networks = row.get("other_networks", [])
     not_peers = {"meshgraph", "meshgraph block", "floor", *other_networks}
     peers = {
-        name: figures
-        for name, figures in results.items()
-        if "ms" in figures and name not in not_peers
+        name: measurements
+        for name, measurements in results.items()
+        if "ms" in measurements and name not in not_peers
     }
     if peers:
-        fastest = min(figures["ms"] for figures in peers.values())
+        fastest = min(measurements["ms"] for measurements in peers.values())
         line["**speed-up**"] = f"**{fastest / ours['ms']:.1f}x**"
     for name in other_networks:
         if "ms" in results[name]:
@@ -67,12 +70,12 @@ def _comparison(row: dict[str, Any], kind: str, all_threads: int) -> dict[str, A
     if "floor" in results:
         line["over floor"] = f"{ours['ms'] / results['floor']['ms']:.1f}x"
     if "peak_bytes" in ours:
-        line["peak MB"] = _number(ours["peak_bytes"] / 1e6)
+        line["peak MB"] = _format_number(ours["peak_bytes"] / 1e6)
     if "peak_bytes" in ours and peers:
-        megabytes = {name: figures["peak_bytes"] / 1e6 for name, figures in peers.items()}
+        megabytes = {name: measurements["peak_bytes"] / 1e6 for name, measurements in peers.items()}
         first = next(iter(peers))
-        line[f"{first} MB"] = _number(megabytes[first])
-        line["leanest peer MB"] = _number(min(megabytes.values()))
+        line[f"{first} MB"] = _format_number(megabytes[first])
+        line["leanest peer MB"] = _format_number(min(megabytes.values()))
     return line
 
 
@@ -81,26 +84,26 @@ def _per_edge(row: dict[str, Any]) -> dict[str, Any]:
     floor = row["contenders"]["floor"]
     edges = row["case"]["edges"]
     return row["case"] | {
-        "prepare ms": _number(ours["prepare_ms"]),
-        "forward ns/edge": _number(1e6 * ours["forward"]["ms"] / edges),
-        "floor ns/edge": _number(1e6 * floor["forward"]["ms"] / edges),
-        "forward + backward ns/edge": _number(1e6 * ours["both"]["ms"] / edges),
-        "peak bytes/edge": _number(ours["both"]["peak_bytes"] / edges),
+        "prepare ms": _format_number(ours["prepare_ms"]),
+        "forward ns/edge": _format_number(1e6 * ours["forward"]["ms"] / edges),
+        "floor ns/edge": _format_number(1e6 * floor["forward"]["ms"] / edges),
+        "forward + backward ns/edge": _format_number(1e6 * ours["both"]["ms"] / edges),
+        "peak bytes/edge": _format_number(ours["both"]["peak_bytes"] / edges),
     }
 
 
 def _plain_table(rows: Sequence[dict[str, Any]]) -> str:
-    """For a suite without contenders. The sizes of one call stand together."""
+    """For a suite without contenders. Rows of the same call are grouped."""
     calls = [row["case"].get("call") for row in rows]
     lines = []
     for row in sorted(rows, key=lambda row: calls.index(row["case"].get("call"))):
-        figures = {key.replace("_", " "): value for key, value in row.items() if key != "case"}
-        lines.append(row["case"] | figures)
+        measurements = {key.replace("_", " "): value for key, value in row.items() if key != "case"}
+        lines.append(row["case"] | measurements)
     return _markdown(lines)
 
 
-def _all_figures(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A contender's name and its figures, for each row and pass."""
+def _all_measurements(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A contender's name and its measurements, for each row and pass."""
     for row in rows:
         for name, passes in row["contenders"].items():
             for kind in _PASSES.keys() & passes.keys():
@@ -109,7 +112,7 @@ def _all_figures(rows: Sequence[dict[str, Any]]) -> Iterator[tuple[str, dict[str
 
 def _comparison_tables(rows: Sequence[dict[str, Any]], all_threads: int) -> list[str]:
     """A title and a table for each pass, and then why some contenders did not run."""
-    ran = {name for name, figures in _all_figures(rows) if "ms" in figures}
+    ran = {name for name, measurements in _all_measurements(rows) if "ms" in measurements}
     never_ran = rows[0]["contenders"].keys() - ran
     parts = []
     for kind, title in _PASSES.items():
@@ -121,9 +124,9 @@ def _comparison_tables(rows: Sequence[dict[str, Any]], all_threads: int) -> list
         if lines:
             parts += [f"{title}, ms:", _markdown(lines)]
     reasons = {
-        f"- n/a, {name}: {figures['unavailable']}"
-        for name, figures in _all_figures(rows)
-        if "unavailable" in figures
+        f"- n/a, {name}: {measurements['unavailable']}"
+        for name, measurements in _all_measurements(rows)
+        if "unavailable" in measurements
     }
     if reasons:
         parts.append("\n".join(sorted(reasons)))

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 _ROUNDS = 9
-_FEWEST_ROUNDS = 3
+_MIN_ROUNDS = 3
 _TURN_SECONDS = 0.02  # a quick contender repeats its call for this long in each round
-_BUDGET_SECONDS = 1.5  # a slow one sits out the rounds after it has used this much
+_BUDGET_SECONDS = 1.5  # a slow one skips the remaining rounds once it has used this much
 
 
 class Call(NamedTuple):
@@ -34,21 +34,21 @@ def using_threads(count: int) -> Iterator[None]:
 
 def thread_counts() -> list[int]:
     """What a peer is tried on: all threads, half of them, and so on down to one."""
-    most = torch.get_num_threads()
-    return [most >> halvings for halvings in range(most.bit_length())]
+    all_threads = torch.get_num_threads()
+    return [all_threads >> halvings for halvings in range(all_threads.bit_length())]
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     """Milliseconds, with the GPU's queue drained before and after, and the call's result."""
-    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    wait()
+    synchronize = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    synchronize()
     start = perf_counter()
     result = call()
-    wait()
+    synchronize()
     return 1e3 * (perf_counter() - start), result
 
 
-def _turn(call: Call) -> float:
+def _median_of_turn(call: Call) -> float:
     with using_threads(call.threads):
         times = [timed(call.function)[0]]
         while sum(times) < 1e3 * _TURN_SECONDS:
@@ -61,13 +61,14 @@ def interleave[Key](calls: Mapping[Key, Call]) -> dict[Key, list[float]]:
     rounds: dict[Key, list[float]] = {key: [] for key in calls}
     for number in range(_ROUNDS):
         for key, call in calls.items():
-            if number < _FEWEST_ROUNDS or sum(rounds[key]) < 1e3 * _BUDGET_SECONDS:
-                rounds[key].append(_turn(call))
+            if number < _MIN_ROUNDS or sum(rounds[key]) < 1e3 * _BUDGET_SECONDS:
+                rounds[key].append(_median_of_turn(call))
     return rounds
 
 
 def replayed(call: Callable[[], Any]) -> Callable[[], Any]:
     """``call`` as a CUDA graph. Each replay fills the results that it gave when it was recorded."""
+    # Capturing needs a warm-up call on a side stream.
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
         call()

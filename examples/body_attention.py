@@ -24,7 +24,7 @@ graph = body.attention_graph()  # 14 joints, then the vertices
 
 
 class Skinner(nn.Module):
-    """From how far each joint has moved ``[B, 14, 3]`` to how far each vertex has ``[B, N, 3]``."""
+    """Maps the joints' offsets from the rest pose ``[B, 14, 3]`` to the vertices' ``[B, N, 3]``."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
@@ -33,9 +33,9 @@ class Skinner(nn.Module):
         self.decode = nn.Linear(width, 3)
         self.layers = nn.ModuleList(BodySparseAttention(width, heads=4) for _ in range(2))
 
-    def forward(self, joint_moves: Tensor) -> Tensor:
-        unknown_moves = torch.zeros(len(joint_moves), len(body.vertices), 3)
-        x = self.encode(torch.cat([joint_moves, unknown_moves], dim=1))
+    def forward(self, joint_offsets: Tensor) -> Tensor:
+        vertex_placeholders = torch.zeros(len(joint_offsets), len(body.vertices), 3)
+        x = self.encode(torch.cat([joint_offsets, vertex_placeholders], dim=1))
         for layer in self.layers:
             x = x + layer(x, graph.edge_index, self.pos)
         return self.decode(x[:, ~graph.is_joint])
@@ -46,15 +46,15 @@ model = Skinner()
 optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
 for step in range(steps + 1):
     rotations = 0.15 * torch.randn(16, len(body.rig.skeleton), 3)  # 16 random poses
-    vertex_moves = body.pose(rotations).vertices - body.vertices
-    joint_moves = body.regressor @ vertex_moves
+    vertex_offsets = body.pose(rotations).vertices - body.vertices
+    joint_offsets = body.regressor @ vertex_offsets
 
-    loss = (model(joint_moves) - vertex_moves).norm(dim=-1).mean()
+    loss = (model(joint_offsets) - vertex_offsets).norm(dim=-1).mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
     if step % max(steps // 5, 1) == 0:
         error_mm = 1e3 * loss.item()
-        move_mm = 1e3 * vertex_moves.norm(dim=-1).mean()
-        print(f"step {step:4}: error {error_mm:5.1f} mm, where vertices move {move_mm:.0f} mm")
+        offset_mm = 1e3 * vertex_offsets.norm(dim=-1).mean()
+        print(f"step {step:4}: error {error_mm:5.1f} mm, where vertices move {offset_mm:.0f} mm")

@@ -24,7 +24,7 @@ from meshgraph.viz.figures import side_by_side
 from meshgraph.viz.overlay import draw_shaded
 
 PANEL_SIDE = 320
-SAMPLES_PER_JOINT = 8  # those that weigh most are drawn
+SAMPLES_PER_JOINT = 8  # only the samples with the largest attention weights are drawn
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("photo", nargs="?", type=Path)
@@ -47,8 +47,8 @@ def record_samples(attention: nn.Module, inputs: tuple, output: Tensor) -> None:
     num_joints = len(model.skeleton)  # the joints' queries come before the vertices'
     locations = locations[0, :num_joints].reshape(num_joints, -1, 2)
     weights = weights[0, :num_joints].reshape(num_joints, -1)
-    heaviest = weights.topk(SAMPLES_PER_JOINT).indices
-    chosen = torch.take_along_dim(locations, heaviest[..., None], dim=1)
+    top_indices = weights.topk(SAMPLES_PER_JOINT).indices
+    chosen = torch.take_along_dim(locations, top_indices[..., None], dim=1)
     samples_by_layer.append(chosen.reshape(-1, 2))
 
 

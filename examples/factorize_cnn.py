@@ -50,13 +50,13 @@ train(model)
 
 # The hidden convolutions, by name, keep a quarter of their channels as ranks.
 # factorize(model) would choose the ranks itself, by VBMF.
-small = factorize(model, {"2": 0.25, "4": 0.25, "6": 0.25})
-print(factorization_report(model, small, torch.randn(1, 3, 128, 128)))
-untuned_error = error(small, batch_size=64).item()
-train(small)
+factorized = factorize(model, {"2": 0.25, "4": 0.25, "6": 0.25})
+print(factorization_report(model, factorized, torch.randn(1, 3, 128, 128)))
+untuned_error = error(factorized, batch_size=64).item()
+train(factorized)
 
 file = io.BytesIO()
-torch.save(small.state_dict(), file)
+torch.save(factorized.state_dict(), file)
 file.seek(0)
 state = torch.load(file, weights_only=True)
 loaded = factorize(denoiser(), tucker_ranks(state), decompose=False)

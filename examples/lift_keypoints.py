@@ -56,9 +56,12 @@ def walking_keypoints() -> Tensor:
 
 def film(joints_3d: Tensor) -> Tensor:
     """What a detector might find in a 1280 x 720 video from 5 m away: x, y and confidence."""
+    # The camera's Y points down, and its Z into the scene.
     in_camera = joints_3d * torch.tensor([1, -1, -1]) + torch.tensor([0, 0, 5])
     focal_length = 1000
-    pixels = focal_length * in_camera[..., :2] / in_camera[..., 2:] + torch.tensor([640, 360])
+    principal_point = torch.tensor([640, 360])
+    xy, depth = in_camera.split([2, 1], dim=-1)
+    pixels = focal_length * xy / depth + principal_point
     noisy = pixels + torch.randn_like(pixels)
     confidence = torch.full_like(noisy[..., :1], 0.9)
     return torch.cat([noisy, confidence], dim=-1)

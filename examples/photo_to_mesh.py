@@ -29,7 +29,7 @@ for number, person in enumerate(people):
     upright = person.vertices * [1, -1, -1]  # from camera axes to Y up
     write_mesh(args.output / f"person{number}.obj", upright, person.faces)
 
-    metres = np.ptp(person.vertices[:, 1])
-    pixels = np.ptp(person.camera.project(person.vertices)[:, 1])
-    print(f"Person {number} is {metres:.2f} m and {pixels:.0f} pixels from top to bottom")
+    height_m = np.ptp(person.vertices[:, 1])
+    height_px = np.ptp(person.camera.project(person.vertices)[:, 1])
+    print(f"Person {number} is {height_m:.2f} m and {height_px:.0f} pixels from top to bottom")
 write_image(args.output / "meshes.png", draw_meshes(photo, people))

@@ -26,7 +26,7 @@ from meshgraph.nn import SparseTransformerConv
 from meshgraph.viz.mesh import save_mesh_panels
 
 MAX_VERTICES = 15_000  # a larger mesh is decimated, to stay within a minute
-NOISE = 0.2  # as a share of the length of a vertex's edges
+NOISE = 0.2  # standard deviation, relative to the mean length of a vertex's edges
 
 
 class Denoiser(nn.Module):
@@ -42,7 +42,7 @@ class Denoiser(nn.Module):
         edges = edge_vectors(pos, mesh)
         normal = vertex_normals(pos, mesh.face.T)
         spacing = mean_at_vertices(edges.norm(dim=1, keepdim=True), mesh)
-        # The way to the neighbours' centre, in edge lengths, and its part along the normal.
+        # The vector to the neighbours' centroid in edge lengths, and its normal component.
         to_centre = mean_at_vertices(edges, mesh) / spacing.clamp(min=1e-20)
         height = (to_centre * normal).sum(dim=1, keepdim=True)
         features = torch.cat([to_centre, height, height.abs(), normal / 4], dim=1)
@@ -129,7 +129,7 @@ def show_results(net: Denoiser, mesh: Data, path: Path) -> None:
     noisy = add_noise(mesh)
     results = {
         "noisy": noisy,
-        "Taubin smoothing": taubin_smooth(noisy, mesh.face.T, 1),
+        "Taubin smoothing": taubin_smooth(noisy, mesh.face.T, iterations=1),
         "GNN": net(noisy, mesh),
     }
     panels = {f"{name}: error {error(pos, mesh):.3f}": pos for name, pos in results.items()}

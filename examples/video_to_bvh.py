@@ -31,9 +31,9 @@ if args.video is None:
     args.video = args.output / "film.mp4"
     write_video(args.video, walking_frames(), FPS)
 
-# This takes the surest person in each frame. `meshgraph capture` tracks everyone.
+# This takes the most confident detection in each frame. `meshgraph capture` tracks everyone.
 clip = Video(args.video)
-nobody = np.zeros((17, 3))
+nobody = np.zeros((17, 3))  # COCO keypoints with a confidence of 0
 track = []
 for frame in tqdm(clip.frames(longest=1280), total=clip.length, disable=None):
     people = meshgraph.detect(frame, "fast")

@@ -40,7 +40,7 @@ def to_pixels(points: torch.Tensor) -> torch.Tensor:
 
 
 def walking_frames(outfit: int = 2) -> Iterator[Image.Image]:
-    """The walk's 90 frames. ``outfit`` is the seed from which the clothes are drawn."""
+    """The walk's 90 frames. ``outfit`` is the random seed for the clothes."""
     room = Image.new("RGB", (WIDTH, HEIGHT), WALL_COLOUR)
     ImageDraw.Draw(room).rectangle([0, HORIZON, WIDTH, HEIGHT], fill=FLOOR_COLOUR)
 

@@ -9,7 +9,7 @@ from benchmarks.harness import beside
 from benchmarks.survey import layers, meshes, motions, pictures, processes
 from benchmarks.survey.entry import Entry
 
-_LARGE = 10
+_LARGE_SCALE = 10
 
 
 def _entries(scale: int, folder: Path) -> Iterator[Entry]:
@@ -18,12 +18,12 @@ def _entries(scale: int, folder: Path) -> Iterator[Entry]:
     yield from meshes.entries(scale, folder)
     yield from motions.entries(scale, folder)
     yield from pictures.entries(scale, folder)
-    if scale == _LARGE:
+    if scale == _LARGE_SCALE:
         yield from processes.entries(folder)
 
 
 def survey_rows(quick: bool) -> Iterator[dict[str, Any]]:
-    for scale in [1] if quick else [1, _LARGE]:
+    for scale in [1] if quick else [1, _LARGE_SCALE]:
         with tempfile.TemporaryDirectory() as folder:
             for entry in _entries(scale, Path(folder)):
                 labels = {"call": entry.name, "input": entry.size}

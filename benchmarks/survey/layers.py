@@ -15,8 +15,8 @@ from meshgraph.graphs import Body, Skeleton
 from meshgraph.models import SemGCN
 
 
-def _products(module: nn.Module, rows: int) -> Callable[[], Any]:
-    """The module's weight matrices on that many rows, by PyTorch."""
+def _matmul_baseline(module: nn.Module, rows: int) -> Callable[[], Any]:
+    """A call that multiplies ``rows`` rows by each of the module's weight matrices, in PyTorch."""
     pairs = []
     for name, parameter in module.named_parameters():
         if name.endswith("weight") and parameter.dim() > 1:
@@ -27,13 +27,13 @@ def _products(module: nn.Module, rows: int) -> Callable[[], Any]:
     return lambda: [x @ weight for x, weight in pairs]
 
 
-def _beside_products(layer: nn.Module, size: str, x: Tensor, *others: Any) -> Entry:
+def _layer_entry(layer: nn.Module, size: str, x: Tensor, *others: Any) -> Entry:
     return Entry(
         name=type(layer).__name__,
         size=size,
         call=partial(layer, x, *others),
         baseline_name="its products",
-        baseline=_products(layer, rows=x.shape[:2].numel()),
+        baseline=_matmul_baseline(layer, rows=x.shape[:2].numel()),
     )
 
 
@@ -41,21 +41,21 @@ def _mesh_layers(scale: int) -> Iterator[Entry]:
     graph = Body.default().coarsen(1200 * scale).attention_graph()
     size = f"2 x {graph.num_nodes:,} nodes"
     x = torch.randn(2, graph.num_nodes, 192)
-    yield _beside_products(layers.BodySparseAttention(192, heads=6), size, x, graph.edge_index)
+    yield _layer_entry(layers.BodySparseAttention(192, heads=6), size, x, graph.edge_index)
 
     points = torch.rand(2, graph.num_nodes, 2)
     maps = [torch.randn(2, side, side, 192).movedim(-1, 1) for side in (28, 14, 7)]
     sampler = layers.DeformableMeshAttention(192, heads=6, levels=3)
-    yield _beside_products(sampler, size, x, points, maps)
+    yield _layer_entry(sampler, size, x, points, maps)
 
 
 def _skeleton_layers(scale: int) -> Iterator[Entry]:
     skeleton = Skeleton.named("h36m16")
     poses = torch.randn(100 * scale, 16, 128)
     size = f"{len(poses):,} poses"
-    yield _beside_products(layers.SemanticGraphConv(128, 128, skeleton.edge_index), size, poses)
-    yield _beside_products(layers.SemanticGraphAttention(128, skeleton.edge_index), size, poses)
-    yield _beside_products(SemGCN(skeleton).eval(), size, poses[..., :2])
+    yield _layer_entry(layers.SemanticGraphConv(128, 128, skeleton.edge_index), size, poses)
+    yield _layer_entry(layers.SemanticGraphAttention(128, skeleton.edge_index), size, poses)
+    yield _layer_entry(SemGCN(skeleton).eval(), size, poses[..., :2])
 
 
 def _image_layers(scale: int) -> Iterator[Entry]:

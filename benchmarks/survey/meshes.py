@@ -62,7 +62,7 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
     yield Entry(
         name="rasterize",
         size=size,
-        call=partial(rasterize, 190 * vertices + 256, faces, vertices, 512, 512),
+        call=partial(rasterize, 190 * vertices + 256, faces, vertices, height=512, width=512),
         baseline_name="gathering corners",
         baseline=lambda: vertices[faces],
     )

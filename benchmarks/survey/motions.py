@@ -23,7 +23,8 @@ from meshgraph.pipelines.rotation_fitting import fit_animation
 
 
 def entries(scale: int, folder: Path) -> Iterator[Entry]:
-    walk = pad(to_pixels(walking_keypoints())[..., :2], (0, 1), value=1)
+    xy = to_pixels(walking_keypoints())[..., :2]
+    walk = pad(xy, (0, 1), value=1)  # with a confidence of 1
     track = torch.cat([walk, walk.flip(0)] * 5 * scale).numpy()
     size = f"{len(track):,} frames"
     poses = [{"image_id": t, "keypoints": pose.ravel().tolist()} for t, pose in enumerate(track)]

@@ -17,13 +17,14 @@ from meshgraph.graphs import Body, Skeleton
 from meshgraph.io import Video, read_image
 from meshgraph.io.video import write_video
 
-_FRAME = 45  # of the walking film, which serves as a photo
-_BOX = [260, 55, 130, 260]  # around the walker in it
+_FRAME = 45  # the frame of the walking film that serves as a photo
+_BOX = [260, 55, 130, 260]  # x, y, width and height of the walker in that frame
 
 
-def _listing(photo: Path, count: int) -> str:
+def _coco_json(photo: Path, count: int) -> str:
     """A COCO file that names the walker's photo ``count`` times."""
-    points = pad(to_pixels(walking_keypoints()[_FRAME])[:, :2], (0, 1), value=2)
+    xy = to_pixels(walking_keypoints()[_FRAME])[:, :2]
+    points = pad(xy, (0, 1), value=2)  # COCO's flag for a visible keypoint
     person = {"category_id": 1, "keypoints": points.flatten().tolist(), "bbox": _BOX}
     labels = {
         "images": [{"id": i, "file_name": photo.name, "height": 360} for i in range(count)],
@@ -70,14 +71,14 @@ def entries(scale: int, folder: Path) -> Iterator[Entry]:
     photos.mkdir()
     photo = photos / "a.jpg"
     frames[_FRAME].save(photo)
-    listing = _listing(photo, 1000 * scale)
-    (folder / "photos.json").write_text(listing)
+    annotations_json = _coco_json(photo, 1000 * scale)
+    (folder / "photos.json").write_text(annotations_json)
     yield Entry(
         name="read_coco",
         size=f"{1000 * scale:,} photos",
         call=partial(read_coco, photos),
         baseline_name="json.loads",
-        baseline=partial(json.loads, listing),
+        baseline=partial(json.loads, annotations_json),
     )
 
     body = Body.default()

@@ -109,9 +109,9 @@ class BodySparseAttention(MessagePassing):
         edges = read_edges(edge_index, x_target.device, self.flow).index
 
         dropout_p = self.dropout if self.training else 0.0
-        is_observed = needs_messages(self)
-        if return_attention_weights or is_observed:
-            out, weights, applied = sparse_attention(
+        unfused = needs_messages(self)
+        if return_attention_weights or unfused:
+            out, weights, weights_after_dropout = sparse_attention(
                 query,
                 key,
                 value,
@@ -120,8 +120,9 @@ class BodySparseAttention(MessagePassing):
                 backend=self.backend,
                 return_weights=True,
             )
-            if is_observed:
-                out = propagate_attention(self, edges, value, applied, query.shape[-3])
+            if unfused:
+                num_targets = query.shape[-3]
+                out = propagate_attention(self, edges, value, weights_after_dropout, num_targets)
         else:
             out = sparse_attention(
                 query, key, value, edges, dropout_p=dropout_p, backend=self.backend

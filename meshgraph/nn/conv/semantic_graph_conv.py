@@ -168,16 +168,17 @@ class SemanticGraphConv(MessagePassing):
         unfused = needs_messages(self)
         needs_alpha = unfused or return_attention_weights
 
-        # The layer's own graph serves, unless the edges given differ or their order matters.
+        # Use the layer's own graph, unless the edges given differ from it or alpha has to follow
+        # their order.
         edges = self.edge_index
         logits = self.logits
         num_nodes = self.num_nodes
         if edge_index is not None:
-            given = read_edges(edge_index, x.device, self.flow).index
+            given_edges = read_edges(edge_index, x.device, self.flow).index
             total_nodes = x.shape[-2]
-            lookup = EdgeLookup(given, edges, num_nodes, total_nodes)
+            lookup = EdgeLookup(given_edges, edges, num_nodes, total_nodes)
             if needs_alpha or not is_batch_of_known_graph(lookup):
-                edges, logits = self._graph_for(given, total_nodes)
+                edges, logits = self._graph_for(given_edges, total_nodes)
                 num_nodes = total_nodes
         elif self.explain:
             raise ValueError(
@@ -204,7 +205,10 @@ class SemanticGraphConv(MessagePassing):
         return out
 
     def _pass_messages(self, x: Tensor, edge_index: Tensor, alpha: Tensor) -> Tensor:
-        """The convolution of ``x`` ``[B, N, in_channels]`` by PyG, which shows each message."""
+        """The convolution of ``x`` ``[B, N, in_channels]`` by PyG's ``propagate``.
+
+        Unlike the kernel, that lets hooks and explainers see each message.
+        """
         num_nodes = x.shape[1]
         h = x @ self.weight.flatten(1)
         # propagate_type: (h: Tensor, alpha: Tensor)

@@ -27,8 +27,8 @@ class SparseGATConv(GATConv):
         x'_i = \sum_{j \to i} \alpha_{ij} W_s x_j, \quad \alpha_{ij} = \operatorname{softmax}_j
         \operatorname{LeakyReLU}(a_s^\top W_s x_j + a_t^\top W_t x_i + a_e^\top W_e e_{ij})
 
-    Unlike its namesake it also takes a batch over one graph. Hooks and explainers that need each
-    edge's message get PyG's own code.
+    Unlike ``GATConv`` it also takes a batch of features on one graph. Hooks and explainers that
+    need each edge's message get PyG's own code.
 
     Shapes:
         - **input:** ``x`` ``[..., N, F]`` or a pair of them, the graph, and ``edge_attr``
@@ -41,7 +41,8 @@ class SparseGATConv(GATConv):
         torch.Size([5, 3, 8])
     """
 
-    # Not the versions that PyG generates for the parent, which an explainer could not switch off.
+    # Use the generic methods. PyG generates specialised ones for the parent class, and an explainer
+    # could not switch those off here.
     propagate = MessagePassing.propagate
     edge_updater = MessagePassing.edge_updater
 
@@ -71,7 +72,7 @@ class SparseGATConv(GATConv):
 
         result = attend(
             query,
-            value,
+            value,  # the values are also the keys
             value,
             edges,
             score=GATScore(self.att_dst, self.att_src, self.negative_slope, bias),
@@ -100,8 +101,9 @@ class SparseGATConv(GATConv):
     def _edge_bias(self, edge_attr: Tensor) -> Tensor:
         """What the edges' features add to the scores, ``[..., E, H]``."""
         head_shape = (self.heads, self.out_channels)
-        if may_bypass(self.lin_edge, Linear):  # a . (W e) = (W^T a) . e needs no edges x channels
-            vector = self.att_edge[0]
+        if may_bypass(self.lin_edge, Linear):
+            # a . (W e) = (W^T a) . e, which avoids a tensor of size edges x channels.
+            attention_vector = self.att_edge[0]
             weight = self.lin_edge.weight.unflatten(0, head_shape)
-            return edge_attr @ torch.einsum("hc,hcd->dh", vector, weight)
+            return edge_attr @ torch.einsum("hc,hcd->dh", attention_vector, weight)
         return (self.lin_edge(edge_attr).unflatten(-1, head_shape) * self.att_edge).sum(-1)

@@ -19,7 +19,7 @@ class SparseGATv2Conv(GATv2Conv):
         a^\top \operatorname{LeakyReLU}(W_s x_j + W_t x_i + W_e e_{ij})
 
     Shapes and fallbacks are those of :class:`SparseGATConv`. Edge features lie inside the
-    rectifier here, so their projection ``[E, H * C]`` is kept for the backward pass.
+    LeakyReLU here, so their projection ``[E, H * C]`` is kept for the backward pass.
 
     Example:
         >>> import torch
@@ -27,7 +27,8 @@ class SparseGATv2Conv(GATv2Conv):
         torch.Size([3, 8])
     """
 
-    # Not the versions that PyG generates for the parent, which an explainer could not switch off.
+    # Use the generic methods. PyG generates specialised ones for the parent class, and an explainer
+    # could not switch those off here.
     propagate = MessagePassing.propagate
     edge_updater = MessagePassing.edge_updater
 
@@ -62,7 +63,7 @@ class SparseGATv2Conv(GATv2Conv):
 
         result = attend(
             query,
-            value,
+            value,  # the values are also the keys
             value,
             edges,
             score=GATv2Score(self.att, self.negative_slope, edge_features),

@@ -22,8 +22,11 @@ from meshgraph.ops.pattern import find_pattern
 from meshgraph.ops.runtime.modes import is_untraced
 
 
-def _per_head(x: Tensor, matrix: Tensor) -> Tensor:
-    """A block-diagonal ``matrix`` on ``[..., H, C]``. One wide product beats ``H`` thin ones."""
+def _linear_per_head(x: Tensor, matrix: Tensor) -> Tensor:
+    """Applies a block-diagonal ``matrix``, one block for each head, to ``[..., H, C]``.
+
+    One wide matrix product is faster than ``H`` thin ones.
+    """
     return linear(x.flatten(-2), matrix).unflatten(-1, (x.shape[-2], -1))
 
 
@@ -35,7 +38,7 @@ class SparseTransformerConv(TransformerConv):
         \alpha_{ij} = \operatorname{softmax}_j
         \frac{(W_3 x_i)^\top (W_4 x_j + W_6 e_{ij})}{\sqrt{C}}
 
-    Unlike its namesake it also takes a batch over one graph, and
+    Unlike ``TransformerConv`` it also takes a batch of features on one graph, and
     ``return_attention_weights=False`` gives a tensor.
 
     Shapes:
@@ -50,7 +53,8 @@ class SparseTransformerConv(TransformerConv):
         torch.Size([5, 3, 8])
     """
 
-    # Not the version that PyG generates for the parent, whose messages have other arguments.
+    # Use the generic method. The one that PyG generates for the parent class passes other arguments
+    # to `message`.
     propagate = MessagePassing.propagate
 
     # propagate_type: (value: Tensor, alpha: Tensor, edge_value: OptTensor)
@@ -104,38 +108,38 @@ class SparseTransformerConv(TransformerConv):
         edge_attr: OptTensor,
         dropout_p: float,
     ) -> tuple[Tensor, Tensor]:
-        """The result and the weights, which edge features and explainers need."""
+        """Returns the output and the attention weights. Edge features and explainers need both."""
         num_targets = query.shape[-3]
         if edge_attr is not None:
             check_edge_attr(edge_attr, edge_index)
         if is_untraced():  # report a bad index before anything gathers by it
             find_pattern(edge_index, key.shape[-3], num_targets)
         target = edge_index[1]
-        is_observed = needs_messages(self)
-        features, projection = self._edge_features(edge_attr, is_observed)
+        unfused = needs_messages(self)
+        features, projection = self._edge_features(edge_attr, unfused)
 
         # The edges' part of the keys enters as a bias on the scores.
         bias = None
         if features is not None and self.lin_edge is not None:
-            edge_query = query if projection is None else _per_head(query, projection.T)
+            edge_query = query if projection is None else _linear_per_head(query, projection.T)
             products = edge_query.index_select(-3, target) * features
             bias = products.sum(-1) * self.out_channels**-0.5
-        out, weights, applied = sparse_attention(
+        out, weights, weights_after_dropout = sparse_attention(
             query, key, value, edge_index, bias=bias, dropout_p=dropout_p, return_weights=True
         )
 
-        if is_observed:
-            out = propagate_attention(self, edge_index, value, applied, num_targets, features)
+        if unfused:
+            out = propagate_attention(
+                self, edge_index, value, weights_after_dropout, num_targets, features
+            )
         elif features is not None:  # the edges' part of the values
-            messages = applied.unsqueeze(-1) * features
+            messages = weights_after_dropout.unsqueeze(-1) * features
             sums_shape = (*out.shape[:-1], messages.shape[-1])
             sums = messages.new_zeros(sums_shape).index_add(-3, target, messages)
-            out = out + (sums if projection is None else _per_head(sums, projection))
+            out = out + (sums if projection is None else _linear_per_head(sums, projection))
         return out, weights
 
-    def _edge_features(
-        self, edge_attr: OptTensor, is_observed: bool
-    ) -> tuple[OptTensor, OptTensor]:
+    def _edge_features(self, edge_attr: OptTensor, unfused: bool) -> tuple[OptTensor, OptTensor]:
         """Each edge's features for each head, and the projection that they still lack, if any.
 
         Narrow features stay unprojected. Since q . (W e) = (W^T q) . e, the projection can be
@@ -147,7 +151,7 @@ class SparseTransformerConv(TransformerConv):
             return edge_attr.unsqueeze(-2), None
 
         is_narrow = edge_attr.shape[-1] == self.edge_dim and self.edge_dim < self.out_channels
-        if is_narrow and not is_observed and may_bypass(self.lin_edge, Linear):
+        if is_narrow and not unfused and may_bypass(self.lin_edge, Linear):
             features = edge_attr.unsqueeze(-2)
             return features, torch.block_diag(*self.lin_edge.weight.chunk(self.heads))
         head_shape = (self.heads, self.out_channels)

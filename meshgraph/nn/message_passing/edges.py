@@ -35,7 +35,8 @@ class _Conversion(NamedTuple):
     version: int | None
 
 
-# The last conversion of each graph. Handing out the same tensor again keeps its pattern alive.
+# The last conversion of each graph. Returning the same tensor again keeps its cached
+# AttentionPattern alive.
 _conversions = WeakIdKeyDictionary()
 
 
@@ -43,7 +44,8 @@ def _reuse_conversion(graph: Graph, edge_index: Tensor, version: int | None = No
     """The last conversion of ``graph`` if it still equals ``edge_index``, and otherwise a copy.
 
     Args:
-        version: That of a dense ``graph``. If given it decides, so the device is not waited for.
+        version: The version counter of a dense ``graph``. If given, it is compared instead of the
+            contents, which avoids synchronising with the device.
     """
     if not is_untraced() or is_captured(edge_index):
         return edge_index
@@ -57,7 +59,7 @@ def _reuse_conversion(graph: Graph, edge_index: Tensor, version: int | None = No
         if unchanged:
             return last.edge_index
 
-    with torch.inference_mode(False):  # the copy may serve training later
+    with torch.inference_mode(False):  # the copy may be used in training later
         edge_index = edge_index.clone()
     _conversions[graph] = _Conversion(edge_index, version)
     return edge_index
@@ -116,7 +118,7 @@ def read_edges(graph: Graph, device: torch.device, flow: str = "source_to_target
 
 
 def stored_edge_attr(edges: Edges) -> Tensor | None:
-    """The features ``[E, D]`` that a sparse matrix holds. As in PyG, plain weights are not."""
+    """The edge features ``[E, D]`` in a sparse matrix. As in PyG, scalar values do not count."""
     if edges.values is not None and edges.values.dim() > 1:
         return edges.values
     return None

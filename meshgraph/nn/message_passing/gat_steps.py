@@ -56,9 +56,12 @@ def prepare_edges(
 def _replace_self_loops(
     edge_index: Tensor, num_sources: int, num_targets: int
 ) -> tuple[Tensor, OptTensor]:
-    """The edges without their loops and then one for each node, and which were kept, if not all.
+    """Removes the graph's self-loops, and appends one for each node.
 
-    Outside a trace, they are made once for a graph and shared by all layers.
+    Outside a trace, the result is made once for a graph and shared by all layers.
+
+    Returns:
+        The new edges, and which of the given edges were kept; ``None`` means all of them.
     """
     num_loops = min(num_sources, num_targets)
     if is_untraced() and not edge_index.is_meta:
@@ -77,7 +80,7 @@ def _in_layer_flow(layer: GATLayer, edge_index: Tensor) -> Tensor:
 
 
 def _add_bias(out: Tensor, bias: Tensor) -> Tensor:
-    """In place where that is safe, since each copy is a pass over memory."""
+    """Adds in place where that is safe, since each copy is a pass over memory."""
     if bias.dtype == out.dtype and not probes.is_view(out) and not needs_plain_ops():
         return out.add_(bias)
     return out + bias
@@ -90,7 +93,7 @@ def layer_output(
     out = result.out if isinstance(result, Attention) else result
     bias = layer.bias
     if layer.concat:
-        if bias is not None:  # before flatten makes a view
+        if bias is not None:  # before flatten, since a view is not added to in place
             out = _add_bias(out, bias.view(out.shape[-2:]))
         out = out.flatten(-2)
     else:

@@ -1,4 +1,4 @@
-"""Hands a call of a fused GAT or GATv2 layer to PyG's own code, where the kernel cannot serve."""
+"""Runs a fused GAT or GATv2 layer by PyG's own code, where the kernel does not apply."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,9 +31,9 @@ def run_pyg(
     if isinstance(graph, AttentionPattern):
         graph = graph.to(x_source.device).edge_index
     if x_source.dim() == 2:
-        # PyG returns the weights for False too.
-        flag = return_weights or None
-        return forward(x, graph, edge_attr, return_attention_weights=flag, **options)
+        # PyG returns the weights for any bool, even False, so False has to become None.
+        true_or_none = return_weights or None
+        return forward(x, graph, edge_attr, return_attention_weights=true_or_none, **options)
 
     def sample_of(tensor: OptTensor, index: int) -> OptTensor:
         is_batched = tensor is not None and tensor.dim() == x_source.dim()

@@ -13,7 +13,7 @@ from meshgraph.nn.tucker.vbmf import vbmf_rank
 
 type Rank = str | float | tuple[int, int]
 
-_MAX_COLOURS = 4  # so few input channels are a picture's, and none of them can be spared
+_MAX_IMAGE_CHANNELS = 4  # a layer with so few inputs reads an image, so it keeps them all
 
 
 def factorize[Model: nn.Module](
@@ -61,7 +61,7 @@ def factorize[Model: nn.Module](
         if replacement is not None:
             replacements[id(conv)] = replacement
 
-    # deepcopy takes what is in its memo for copies that it has already made.
+    # deepcopy treats the entries of its memo as finished copies, which swaps the replacements in.
     return copy.deepcopy(model, memo=replacements)
 
 
@@ -109,16 +109,17 @@ def _choose_ranks(conv: nn.Conv2d, rank: Any) -> tuple[int, int]:
     else:
         in_rank = max(round(rank * conv.in_channels), 1)
         out_rank = max(round(rank * conv.out_channels), 1)
-    if conv.in_channels <= _MAX_COLOURS:
+    if conv.in_channels <= _MAX_IMAGE_CHANNELS:
         in_rank = conv.in_channels
     return in_rank, out_rank
 
 
 def _is_cheaper(conv: nn.Conv2d, ranks: tuple[int, int]) -> bool:
-    """In products for each output pixel."""
+    """Whether the three factors take fewer multiplications per output pixel than ``conv``."""
     in_rank, out_rank = ranks
-    taps = math.prod(conv.kernel_size)
-    reduce = conv.in_channels * in_rank * math.prod(conv.stride)  # it runs before the stride
-    core = taps * in_rank * out_rank
-    restore = out_rank * conv.out_channels
-    return reduce + core + restore < taps * conv.in_channels * conv.out_channels
+    kernel_area = math.prod(conv.kernel_size)
+    reduce_cost = conv.in_channels * in_rank * math.prod(conv.stride)  # runs before the stride
+    core_cost = kernel_area * in_rank * out_rank
+    restore_cost = out_rank * conv.out_channels
+    original_cost = kernel_area * conv.in_channels * conv.out_channels
+    return reduce_cost + core_cost + restore_cost < original_cost

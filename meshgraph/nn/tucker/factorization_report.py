@@ -20,7 +20,7 @@ class LayerReport(NamedTuple):
     ranks: tuple[int, int] | None
     """``None`` for a convolution that was left alone."""
     error: float
-    """The norm of the kernel's change, as a share of the kernel's."""
+    """The relative error: the norm of the kernel's change over the norm of the kernel."""
     parameters: tuple[int, int]
     milliseconds: tuple[float, float]
     """For one call; NaN if the example did not reach the layer."""
@@ -90,7 +90,7 @@ def _record_conv_inputs(model: nn.Module, example: _Arguments) -> dict[nn.Module
 
 
 def _squared_norms(conv: nn.Conv2d, counterpart: Any) -> Tensor:
-    """``[2]``: of the kernel's change, and of the kernel."""
+    """``[2]``: the squared norm of the kernel's change, and that of the kernel."""
     change = counterpart.weight - conv.weight
     kernels = torch.stack([change, conv.weight]).cpu().double()
     return kernels.flatten(1).square().sum(1)
@@ -103,11 +103,11 @@ def _compare(
     squared_norms: Tensor,
     arguments: _Arguments | None,
 ) -> LayerReport:
-    change, kernel = squared_norms
+    squared_change, squared_kernel = squared_norms
     return LayerReport(
         name=name,
         ranks=after.ranks if isinstance(after, TuckerConv2d) else None,
-        error=float((change / kernel).nan_to_num().sqrt()),
+        error=float((squared_change / squared_kernel).nan_to_num().sqrt()),
         parameters=(_parameter_count(before), _parameter_count(after)),
         milliseconds=(_milliseconds(before, arguments), _milliseconds(after, arguments)),
     )
@@ -122,7 +122,7 @@ def _milliseconds(module: nn.Module, arguments: _Arguments | None) -> float:
 
     if arguments is None:
         return float("nan")
-    module(*arguments)  # compiles what it needs
+    module(*arguments)  # warm-up, which compiles any kernels
     timer = Timer(
         "module(*arguments)",
         globals={"module": module, "arguments": arguments},

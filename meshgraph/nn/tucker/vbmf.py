@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 _GRID_POINTS = 2000  # noise variances that are tried
-_ROUNDING_FLOOR = 1e-14  # a squared singular value below this share of the largest is rounding
+_ROUNDING_FLOOR = 1e-14  # relative to the largest squared singular value; less is rounding error
 _TAU_FACTOR = 2.5129  # the paper's threshold tau is about this times the root of the aspect ratio
 
 
@@ -20,19 +20,19 @@ def vbmf_rank(matrix: Tensor) -> int:
         >>> vbmf_rank(torch.randn(60, 7) @ torch.randn(7, 200) + torch.randn(60, 200))
         7
     """
-    short, long = sorted(matrix.shape)
+    short_side, long_side = sorted(matrix.shape)
     singular_values = torch.linalg.svdvals(matrix.detach().cpu().double())
-    power = singular_values.square().numpy() / long
-    if short < 2 or not power[0] > 0:
+    power = singular_values.square().numpy() / long_side
+    if short_side < 2 or not power[0] > 0:
         return 1
     power = np.maximum(power / power[0], _ROUNDING_FLOOR)
 
     # A component is signal if its power over the noise's variance exceeds the threshold.
-    aspect = short / long
+    aspect = short_side / long_side
     tau = _TAU_FACTOR * np.sqrt(aspect)
     threshold = (1 + tau) * (1 + aspect / tau)
 
-    max_rank = int(np.ceil(short / (1 + aspect))) - 1
+    max_rank = int(np.ceil(short_side / (1 + aspect))) - 1
     min_variance = max(power[max_rank] / threshold, power[max_rank:].mean())
     variances = np.geomspace(min_variance, power.mean(), _GRID_POINTS)
     signal_to_noise = power / variances[:, None]

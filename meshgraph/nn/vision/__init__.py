@@ -1,1 +1,1 @@
-"""Layers that read images or feature maps, one a file."""
+"""Layers that read images or feature maps. Each has its own module."""

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from meshgraph.nn.fusion.convolutions import convolve
 
-_WIDTH_MULTIPLE = 8  # of the heads that PyTorch's fused attention takes on a GPU
+_HEAD_WIDTH_MULTIPLE = 8  # PyTorch's fused GPU attention needs head widths to be multiples of this
 
 
 class AttentionAugmentedConv2d(nn.Module):
@@ -22,8 +22,9 @@ class AttentionAugmentedConv2d(nn.Module):
         kernel_size: Odd. The output has the input's height and width.
         key_channels: Over all heads; by default about a quarter of ``out_channels``.
         value_channels: The output channels that come from attention, with the same default.
-        max_distance: Offsets beyond it share its embedding.
-        downsample: Attention runs on means of this many pixels a side, and is interpolated back.
+        max_distance: Relative positions are clipped to this many pixels.
+        downsample: Attention runs on the input average-pooled by this factor, and its output is
+            interpolated back.
 
     Shapes:
         ``[B, in_channels, H, W] -> [B, out_channels, H, W]``.
@@ -101,7 +102,8 @@ class AttentionAugmentedConv2d(nn.Module):
         key = torch.cat([key, row_one_hot, column_one_hot], dim=-1)
 
         out = _padded_attention(query, key, value, scale)
-        out = out.mT.reshape(batch, self.qkv_channels[2], height, width)
+        _, _, value_channels = self.qkv_channels
+        out = out.mT.reshape(batch, value_channels, height, width)
         return convolve(self.mix, out)
 
     def _relative_channels(
@@ -109,7 +111,7 @@ class AttentionAugmentedConv2d(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Further channels for queries and keys, whose product is one axis's relative logit.
 
-        A query gets its logit for each row (or column), and a key marks the one that it lies in.
+        A query gets its logit for each row (or column), and a key gets a one-hot code of its own.
 
         Args:
             query: ``[B, heads, pixels, C]``.
@@ -119,11 +121,11 @@ class AttentionAugmentedConv2d(nn.Module):
         Returns:
             Both as ``[B, heads, pixels, size]``.
         """
-        lines = torch.arange(size, device=query.device)
-        offsets = (lines - positions[:, None]).clamp(-self.max_distance, self.max_distance)
+        key_positions = torch.arange(size, device=query.device)
+        offsets = (key_positions - positions[:, None]).clamp(-self.max_distance, self.max_distance)
         embedding_index = (offsets + self.max_distance).expand(*query.shape[:2], -1, -1)
         logits = (query @ self.relative[axis].T).gather(-1, embedding_index)
-        one_hot = (lines == positions[:, None]).to(logits).expand_as(logits)
+        one_hot = (key_positions == positions[:, None]).to(logits).expand_as(logits)
         return logits, one_hot
 
 
@@ -131,7 +133,7 @@ def _padded_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -
     """Attention by PyTorch's fused kernels, which want one width for all three inputs."""
     value_width = value.shape[-1]
     widest = max(query.shape[-1], value_width)
-    width = (widest + _WIDTH_MULTIPLE - 1) // _WIDTH_MULTIPLE * _WIDTH_MULTIPLE
+    width = (widest + _HEAD_WIDTH_MULTIPLE - 1) // _HEAD_WIDTH_MULTIPLE * _HEAD_WIDTH_MULTIPLE
     query, key, value = (
         functional.pad(part, (0, width - part.shape[-1])).contiguous()
         for part in (query, key, value)

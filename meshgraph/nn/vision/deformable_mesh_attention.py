@@ -91,24 +91,25 @@ class DeformableMeshAttention(nn.Module):
     def _check(self, query: Tensor, reference_points: Tensor, maps: Sequence[Tensor]) -> None:
         if isinstance(maps, Tensor) or len(maps) != self.levels:
             raise ValueError(f"the layer was built for a list of {self.levels} maps")
-        samples = maps[0].shape[0]
-        for level, image in enumerate(maps):
-            if image.dim() != 4 or image.shape[:2] != (samples, self.channels):
+        batch_size = maps[0].shape[0]
+        for level, feature_map in enumerate(maps):
+            if feature_map.dim() != 4 or feature_map.shape[:2] != (batch_size, self.channels):
                 raise ValueError(
-                    f"map {level} must have shape [{samples}, {self.channels}, height, width], "
-                    f"got {list(image.shape)}"
+                    f"map {level} must have shape [{batch_size}, {self.channels}, height, width], "
+                    f"got {list(feature_map.shape)}"
                 )
 
-        is_batched = query.dim() == 3 and query.shape[0] == samples
-        is_flat = query.dim() == 2 and query.shape[0] % samples == 0
+        is_batched = query.dim() == 3 and query.shape[0] == batch_size
+        is_flat = query.dim() == 2 and query.shape[0] % batch_size == 0
         if not (is_batched or is_flat) or query.shape[-1] != self.channels:
             raise ValueError(
-                f"query must have shape [{samples}, Q, {self.channels}], got {list(query.shape)}"
+                f"query must have shape [{batch_size}, Q, {self.channels}], got {list(query.shape)}"
             )
 
-        queries = query.shape[1] if is_batched else query.shape[0] // samples
+        num_queries = query.shape[1] if is_batched else query.shape[0] // batch_size
         one_for_each_query = (*query.shape[:-1], 2)
-        if reference_points.shape not in (one_for_each_query, (queries, 2), (1, queries, 2)):
+        allowed_shapes = (one_for_each_query, (num_queries, 2), (1, num_queries, 2))
+        if reference_points.shape not in allowed_shapes:
             raise ValueError(
                 f"reference_points must have shape {list(one_for_each_query)}, "
                 f"got {list(reference_points.shape)}"
@@ -117,8 +118,8 @@ class DeformableMeshAttention(nn.Module):
     def _pixel_sizes(self, maps: Sequence[Tensor], like: Tensor) -> Tensor:
         """``[H * L * K * 2]``: the width and height of a pixel of each point's level."""
         sizes = []
-        for image in maps:
-            _, _, height, width = image.shape
+        for feature_map in maps:
+            _, _, height, width = feature_map.shape
             sizes.append(like.new_full((), 1 / width))
             sizes.append(like.new_full((), 1 / height))
         by_level = torch.stack(sizes).view(1, self.levels, 1, 2)
@@ -133,28 +134,30 @@ class DeformableMeshAttention(nn.Module):
         return_attention_weights: bool | None = None,
     ) -> Any:
         self._check(query, reference_points, maps)
-        samples = maps[0].shape[0]
-        queries = query.shape[1] if query.dim() == 3 else query.shape[0] // samples
-        points_shape = (samples, queries, self.heads, self.levels, self.points)
+        batch_size = maps[0].shape[0]
+        num_queries = query.shape[1] if query.dim() == 3 else query.shape[0] // batch_size
+        points_shape = (batch_size, num_queries, self.heads, self.levels, self.points)
         query_with_pos = query if pos is None else query + pos
 
         values = []
-        for image in maps:
-            projected = project(self.lin_value, image.permute(0, 2, 3, 1))
+        for feature_map in maps:
+            projected = project(self.lin_value, feature_map.permute(0, 2, 3, 1))
             values.append(projected.unflatten(-1, (self.heads, -1)))
 
-        # Half precision cannot tell neighbouring pixels apart.
+        # Locations need at least float32: half precision cannot tell neighbouring pixels apart.
         dtype = accumulator_dtype(values[0].dtype)
         logits = project(self.lin_weight, query_with_pos)
-        logits = logits.view(samples, queries, self.heads, self.levels * self.points)
+        logits = logits.view(batch_size, num_queries, self.heads, self.levels * self.points)
         weights = logits.softmax(-1, dtype=dtype).view(points_shape)
 
-        # Rows of all of a query's points keep this step vectorised; a last axis of 2 would not.
+        # All of a query's (x, y) pairs lie in one long last axis, which keeps this step vectorised.
+        # A last axis of size 2 would not.
         points_per_query = self.heads * self.levels * self.points
         pixel_sizes = self._pixel_sizes(maps, like=weights)
-        centres = reference_points.to(dtype).reshape(-1, queries, 2).repeat(1, 1, points_per_query)
+        centres = reference_points.to(dtype).reshape(-1, num_queries, 2)
+        centres = centres.repeat(1, 1, points_per_query)
         offsets = project(self.lin_offset, query_with_pos)
-        offsets = offsets.view(samples, queries, 2 * points_per_query).to(dtype)
+        offsets = offsets.view(batch_size, num_queries, 2 * points_per_query).to(dtype)
         locations = torch.addcmul(centres, offsets, pixel_sizes).view(*points_shape, 2)
 
         sampled = deformable_attention(values, locations, weights, self.backend)

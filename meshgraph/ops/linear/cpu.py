@@ -24,14 +24,14 @@ type Panels = Any  # [threads, _PANEL_DEPTH, WIDTH]: each thread's copy of a par
 
 LANES = REGISTER_BITS // 32
 WIDTH = LANES * REGISTER_COUNT // 8
-"""The columns of a tile. Six rows of them take three quarters of the registers."""
+"""The columns of a tile. A tile's six rows of sums take three quarters of the registers."""
 
 _TILE_ROWS = 6
 _PANEL_DEPTH = 128  # rows of the right matrix in a panel, which stays in L1
 _BAND_ROWS = 264  # rows of the left matrix that a task multiplies with each panel
 _MAX_SPLITS = 16
 _MIN_SPLIT_DEPTH = 4 * _PANEL_DEPTH
-_PRODUCTS_PER_UNIT_OF_WORK = 8  # they run that much faster than other kernels' multiply-adds
+_PRODUCTS_PER_UNIT_OF_WORK = 8  # multiply-adds here are that much faster than in other kernels
 _BEATS_MKL = REGISTER_BITS == 512 and binding.get_host_cpu_name().startswith("znver")
 
 
@@ -100,7 +100,7 @@ def multiply(
 ) -> None:
     """``out[0] = a @ b[0] + bias``, with ``panel[0]`` as scratch.
 
-    ``a`` is ``[rows, depth]``, with the strides ``step`` and ``inner_step``.
+    ``a`` is ``[rows, depth]``, with the row stride ``step`` and the column stride ``inner_step``.
     """
     for first in range(0, depth, _PANEL_DEPTH):
         a_part = starting_at(a, first * inner_step)
@@ -110,7 +110,7 @@ def multiply(
                 panel[0, k] = b[0, first + k, column]
 
             out_part = starting_at(out, (0, 0, column))
-            # An absent bias must keep its address of 0.
+            # An absent bias is a null pointer, and must stay one, so it gets no offset.
             bias_part = starting_at(bias, (0, 0, column if bias else 0))
             if b.size - column > LANES:
                 _multiply_panel(
@@ -201,7 +201,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
 
     bands = -(-rows // _BAND_ROWS)
     if bias is None:
-        # A weight's gradient has few rows and a long sum, so the sum is what gets shared out.
+        # A weight's gradient has few rows and a long sum, so the tasks split the sum (split-K).
         splits = max(1, min(_MAX_SPLITS // bands, depth // _MIN_SPLIT_DEPTH))
     else:
         splits = 1

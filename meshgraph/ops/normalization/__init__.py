@@ -1,4 +1,4 @@
-"""Batch normalisation with its rectifier."""
+"""Batch normalisation fused with PReLU."""
 
 from meshgraph.ops.normalization.front import BACKENDS, norm_prelu
 from meshgraph.ops.normalization.gradient import NormPReLUInputs

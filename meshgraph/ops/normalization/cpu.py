@@ -1,4 +1,4 @@
-"""Batch normalisation followed by a leaky rectifier, in one pass each way plus one for sums."""
+"""Batch normalisation and PReLU: one pass forward, and two backward (sums, then grad_x)."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ type Rows = Any  # [parts or 1, rows, C]; an item is a block of channels
 type Row = Any  # [C]
 type Scalar = Any  # [1]
 
-_RUN = 32  # rows that are visited for one block of channels before the next block
-_MIN_ROWS_PER_PART = 2 * _RUN
+_CHUNK_ROWS = 32  # rows that are visited for one block of channels before the next block
+_MIN_ROWS_PER_PART = 2 * _CHUNK_ROWS
 _MAX_PARTS = 32
 _REGISTERS_PER_BLOCK = 2
 
-# The rows of the sums that the backward pass gathers: the gradients of these three.
+# The backward pass sums three gradients. These are their rows in `sums`.
 _BIAS, _WEIGHT, _SLOPE = range(3)
 
 
 @inline
 def rectify(x: Any, slope: float) -> Any:
-    """A leaky rectifier."""
+    """Leaky ReLU."""
     return where_above(x, 0, x, x * slope)
 
 
@@ -49,14 +49,14 @@ def _forward(
 ) -> None:
     """A task takes one of the ``parts`` of the rows."""
     end = (task + 1) * rows // parts
-    leak = slope[0]
-    for first in range(task * rows // parts, end, _RUN):
+    negative_slope = slope[0]
+    for first_row in range(task * rows // parts, end, _CHUNK_ROWS):
         for c in range(0, x.size, block_shape(x)[1]):
-            centre = mean[c]
+            channel_mean = mean[c]
             gain = weight[c] / sqrt(variance[c] + eps)
             shift = bias[c]
-            for i in range(first, min(first + _RUN, end)):
-                out[0, i, c] = rectify((x[0, i, c] - centre) * gain + shift, leak)
+            for i in range(first_row, min(first_row + _CHUNK_ROWS, end)):
+                out[0, i, c] = rectify((x[0, i, c] - channel_mean) * gain + shift, negative_slope)
 
 
 def _backward(
@@ -78,15 +78,15 @@ def _backward(
 ) -> None:
     """Runs twice. Without ``grad_x``, it adds to this part's ``sums``.
 
-    With ``grad_x``, it fills that from the ``sums`` of all parts. ``row_share`` is the share that
-    one row has in the mean and variance.
+    With ``grad_x``, it fills that from the ``sums`` of all parts. ``row_share`` is one row's
+    weight in the mean and variance: ``1 / rows`` for batch statistics, and 0 for running ones.
     """
     end = (task + 1) * rows // parts
-    leak = slope[0]
+    negative_slope = slope[0]
     totals = starting_at(sums, 0 if grad_x else task)
-    for first in range(task * rows // parts, end, _RUN):
+    for first_row in range(task * rows // parts, end, _CHUNK_ROWS):
         for c in range(0, x.size, block_shape(x)[1]):
-            centre = mean[c]
+            channel_mean = mean[c]
             inverse_std = 1 / sqrt(variance[c] + eps)
             gain = weight[c] * inverse_std
             shift = bias[c]
@@ -96,11 +96,11 @@ def _backward(
                 bias_term = totals[0, _BIAS, c] * row_share
                 weight_term = totals[0, _WEIGHT, c] * inverse_std * row_share
 
-            for i in range(first, min(first + _RUN, end)):
-                centred = x[0, i, c] - centre
+            for i in range(first_row, min(first_row + _CHUNK_ROWS, end)):
+                centred = x[0, i, c] - channel_mean
                 grad = grad_out[0, i, c]
                 normalized = centred * gain + shift
-                grad_normalized = where_above(normalized, 0, grad, grad * leak)
+                grad_normalized = where_above(normalized, 0, grad, grad * negative_slope)
                 if grad_x:
                     grad_x[0, i, c] = (grad_normalized - bias_term - centred * weight_term) * gain
                 else:

@@ -18,9 +18,9 @@ class NormPReLUInputs(NamedTuple):
     Attributes:
         x: ``[..., C]``.
         mean: ``[C]``, as are ``variance``, ``weight`` and ``bias``.
-        slope: ``[1]``, the rectifier's slope below zero.
+        slope: ``[1]``, PReLU's slope below zero.
         own_statistics: Whether the mean and variance are those of ``x``, as in training. The
-            gradient of ``x`` then allows for that.
+            gradient of ``x`` then includes the terms through them.
     """
 
     x: Tensor

@@ -28,11 +28,11 @@ type Bias = Any  # [C]
 # Where the two projections lie in their dimension.
 _TO_SELF, _TO_OTHERS = range(2)
 
-_LOWEST = -3e38  # where a maximum starts; it is finite, so that a row of -inf gives zeros
+_LOWEST = -3e38  # a running maximum's start; finite, so that a row of -inf gives zeros
 _MIN_TASKS = 16
 _MIN_SAMPLES_PER_PART = 16
 _REGISTERS_PER_BLOCK = 4
-_SOFTMAX_WORK = 4  # multiply-adds that one weight is worth
+_SOFTMAX_WORK = 4  # the cost of one softmax weight, in multiply-adds
 
 
 @inline
@@ -42,7 +42,7 @@ def softmax(logits: Edges, weights: Edges, edge: Index, begin: int, end: int) ->
         largest = full(logits, _LOWEST)
         for slot in range(begin, end):
             logit = logits[0, edge[slot], c]
-            largest = where_above(logit, largest, logit, largest)
+            largest = where_above(logit, largest, logit, largest)  # the maximum
 
         total = full(logits, 0)
         for slot in range(begin, end):
@@ -50,7 +50,8 @@ def softmax(logits: Edges, weights: Edges, edge: Index, begin: int, end: int) ->
             weights[0, edge[slot], c] = term
             total += term
 
-        scale = 1 / where_above(1, total, 1, total)  # a row's largest term is 1, if it has any
+        # 1 / max(total, 1). The largest term is 1, so this only guards a row without any weight.
+        scale = 1 / where_above(1, total, 1, total)
         for slot in range(begin, end):
             weights[0, edge[slot], c] *= scale
 
@@ -82,7 +83,7 @@ def mix(
 def _forward(
     task: int,
     thread: int,
-    summing: int,
+    is_output_pass: int,
     projections: Projections,
     logits: Edges,
     bias: Bias,
@@ -93,20 +94,20 @@ def _forward(
     edge: Index,
     tiles: Index,
     num_tiles: int,
-    samples: int,
+    batch_size: int,
     parts: int,
 ) -> None:
-    """Runs once for the weights, and again, ``summing``, for the output.
+    """Runs twice: first for the softmax weights, then with ``is_output_pass`` for the output.
 
     A task is a tile of targets in one of the ``parts`` of the batch.
     """
     part, tile = divmod(task, num_tiles)
-    if not summing:
+    if not is_output_pass:
         for i in range(tiles[tile], tiles[tile + 1]):
             softmax(logits, weights, edge, ptr[i], ptr[i + 1])
         return
 
-    for b in range(part * samples // parts, (part + 1) * samples // parts):
+    for b in range(part * batch_size // parts, (part + 1) * batch_size // parts):
         for i in range(tiles[tile], tiles[tile + 1]):
             for c in range(0, out.size, block_shape(out)[1]):
                 prefetch(projections, (b + 1, i, _TO_SELF, c))
@@ -139,7 +140,7 @@ def _softmax_backward(
 def _backward(
     task: int,
     thread: int,
-    finishing: int,
+    is_softmax_pass: int,
     projections: Projections,
     weights: Edges,
     grad_out: Nodes,
@@ -150,28 +151,28 @@ def _backward(
     edge: Index,
     tiles: Index,
     num_tiles: int,
-    samples: int,
+    batch_size: int,
     parts: int,
 ) -> None:
-    """Runs over sources, for each part of the batch, and then, ``finishing``, over targets.
+    """Runs twice: over sources for each part of the batch, and then over targets.
 
-    The second run turns ``grad_weights[0]`` into the gradient of the logits.
+    The second run, with ``is_softmax_pass``, turns ``grad_weights[0]`` into the logits' gradient.
     """
     part, tile = divmod(task, num_tiles)
-    if finishing:
+    if is_softmax_pass:
         for i in range(tiles[tile], tiles[tile + 1]):
             _softmax_backward(weights, grad_weights, parts, edge, ptr[i], ptr[i + 1])
         return
 
-    first_sample = part * samples // parts
-    for b in range(first_sample, (part + 1) * samples // parts):
+    first_sample = part * batch_size // parts
+    for b in range(first_sample, (part + 1) * batch_size // parts):
         for j in range(tiles[tile], tiles[tile + 1]):
             for c in range(0, projections.size, block_shape(projections)[1]):
                 prefetch(projections, (b + 1, j, _TO_SELF, c))
                 prefetch(projections, (b + 1, j, _TO_OTHERS, c))
                 prefetch(grad_out, (b + 1, j, c))
                 column = _weight_column(weights, c)
-                adds_to_earlier = b > first_sample or column != c
+                accumulate = b > first_sample or column != c
 
                 grad_own = full(projections, 0)
                 grad_others = full(projections, 0)
@@ -183,7 +184,7 @@ def _backward(
 
                     at = (part, edge[slot], column)
                     term = sum_like(grad * message, weight)
-                    grad_weights[at] = term + grad_weights[at] if adds_to_earlier else term
+                    grad_weights[at] = term + grad_weights[at] if accumulate else term
                     if i == j:
                         grad_own += weight * grad
                     else:
@@ -206,16 +207,16 @@ def _kernel(function: Any, dtype: torch.dtype, shares_weights: bool) -> Kernel:
     )
 
 
-def _count_parts(samples: int, tiles: int) -> int:
-    """How many parts the batch is cut into, so that even a skeleton gives the threads work."""
-    wanted = -(-_MIN_TASKS // max(tiles, 1))
-    possible = -(-samples // _MIN_SAMPLES_PER_PART)
+def _count_parts(batch_size: int, num_tiles: int) -> int:
+    """How many parts the batch is cut into, so that even a tiny graph keeps the threads busy."""
+    wanted = -(-_MIN_TASKS // max(num_tiles, 1))
+    possible = -(-batch_size // _MIN_SAMPLES_PER_PART)
     return min(wanted, possible)
 
 
-def _graph_arguments(rows: Adjacency) -> tuple[Any, ...]:
+def _graph_arguments(adjacency: Adjacency) -> tuple[Any, ...]:
     """The arguments of both kernels from ``ptr`` to ``num_tiles``."""
-    return rows.ptr, rows.neighbour, rows.edge, rows.tiles, rows.num_tiles
+    return adjacency.ptr, adjacency.neighbour, adjacency.edge, adjacency.tiles, adjacency.num_tiles
 
 
 def forward(
@@ -227,17 +228,19 @@ def forward(
     weights: Tensor,
 ) -> None:
     """Fills ``out`` ``[B, N, C]`` and ``weights``."""
-    samples, _, _, channels = projections.shape
-    kernel = _kernel(_forward, projections.dtype, logits.shape[1] != channels)
-    rows = pattern.by_target
-    parts = _count_parts(samples, rows.num_tiles)
+    batch_size, _, _, channels = projections.shape
+    shares_weights = logits.shape[1] != channels
+    kernel = _kernel(_forward, projections.dtype, shares_weights)
+    adjacency = pattern.by_target
+    parts = _count_parts(batch_size, adjacency.num_tiles)
     work = pattern.size * channels
-    args = (projections, logits, bias, out, weights, *_graph_arguments(rows), samples, parts)
+    tensors = (projections, logits, bias, out, weights)
+    args = (*tensors, *_graph_arguments(adjacency), batch_size, parts)
 
-    summing = False
-    kernel(rows.num_tiles, thread_count(_SOFTMAX_WORK * work), summing, *args)
-    summing = True
-    kernel(parts * rows.num_tiles, thread_count(samples * work), summing, *args)
+    is_output_pass = False
+    kernel(adjacency.num_tiles, thread_count(_SOFTMAX_WORK * work), is_output_pass, *args)
+    is_output_pass = True
+    kernel(parts * adjacency.num_tiles, thread_count(batch_size * work), is_output_pass, *args)
 
 
 def backward(
@@ -249,23 +252,25 @@ def backward(
     grad_logits: Tensor,
 ) -> None:
     """Fills ``grad_projections`` and ``grad_logits``."""
-    samples, _, _, channels = projections.shape
-    if not samples:
+    batch_size, _, _, channels = projections.shape
+    if not batch_size:
         grad_logits.zero_()
         return
 
-    kernel = _kernel(_backward, projections.dtype, weights.shape[1] != channels)
-    parts = _count_parts(samples, pattern.by_source.num_tiles)
+    shares_weights = weights.shape[1] != channels
+    kernel = _kernel(_backward, projections.dtype, shares_weights)
+    parts = _count_parts(batch_size, pattern.by_source.num_tiles)
     work = pattern.size * channels
     grad_weights = grad_logits if parts == 1 else weights.new_empty(parts, *weights.shape)
     tensors = (projections, weights, grad_out, grad_projections, grad_weights)
 
-    finishing = False
-    args = (*tensors, *_graph_arguments(pattern.by_source), samples, parts)
-    kernel(parts * pattern.by_source.num_tiles, thread_count(2 * samples * work), finishing, *args)
+    is_softmax_pass = False
+    args = (*tensors, *_graph_arguments(pattern.by_source), batch_size, parts)
+    num_tasks = parts * pattern.by_source.num_tiles
+    kernel(num_tasks, thread_count(2 * batch_size * work), is_softmax_pass, *args)
 
-    finishing = True
-    args = (*tensors, *_graph_arguments(pattern.by_target), samples, parts)
-    kernel(pattern.by_target.num_tiles, thread_count(parts * work), finishing, *args)
+    is_softmax_pass = True
+    args = (*tensors, *_graph_arguments(pattern.by_target), batch_size, parts)
+    kernel(pattern.by_target.num_tiles, thread_count(parts * work), is_softmax_pass, *args)
     if parts > 1:
         grad_logits.copy_(grad_weights[0])

@@ -53,7 +53,7 @@ def _fake_positions(lookup: EdgeLookup) -> Tensor:
 edge_positions = CustomOp("edge_positions", _find_positions, _fake_positions)
 """``EdgeLookup -> [E]``: each edge's column in ``known_edges``. An unknown edge is an error."""
 
-# Answers by the pattern of the edges, and then by that of the known graph.
+# Results of is_batch_of_known_graph, keyed by the given edges' pattern, then the known graph's.
 _is_batch_cache: WeakKeyDictionary[AttentionPattern, WeakKeyDictionary[AttentionPattern, bool]]
 _is_batch_cache = WeakKeyDictionary()
 
@@ -66,14 +66,15 @@ def _has_each_edge_once(lookup: EdgeLookup) -> bool:
     edges_per_copy = known_edges.shape[1]
     copy = edges[1] // num_nodes
     distinct = (copy * edges_per_copy + positions).unique()
-    expected = (edges_per_copy - num_nodes) * (total_nodes // num_nodes)
+    num_copies = total_nodes // num_nodes
+    expected = (edges_per_copy - num_nodes) * num_copies  # without the self-loops
     return len(positions) == len(distinct) == expected
 
 
 def is_batch_of_known_graph(lookup: EdgeLookup) -> bool:
     """Whether each copy has every known edge exactly once, self-loops aside.
 
-    A compiler cannot branch on that, so under one the answer is no.
+    A compiler cannot branch on that, so this is false while tracing.
     """
     edge_index, known_edges, num_nodes, total_nodes = lookup
     if not is_untraced() or edge_index.is_meta:
@@ -81,9 +82,9 @@ def is_batch_of_known_graph(lookup: EdgeLookup) -> bool:
 
     given = find_pattern(edge_index, total_nodes, total_nodes)
     known = find_pattern(known_edges, num_nodes, num_nodes)
-    answers = _is_batch_cache.get(given)
-    if answers is None:
-        answers = _is_batch_cache[given] = WeakKeyDictionary()
-    if known not in answers:
-        answers[known] = _has_each_edge_once(lookup._replace(edge_index=own_edges(given)))
-    return answers[known]
+    cached = _is_batch_cache.get(given)
+    if cached is None:
+        cached = _is_batch_cache[given] = WeakKeyDictionary()
+    if known not in cached:
+        cached[known] = _has_each_edge_once(lookup._replace(edge_index=own_edges(given)))
+    return cached[known]

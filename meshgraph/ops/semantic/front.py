@@ -15,8 +15,8 @@ def _check(x: Tensor, weight: Tensor, logits: Tensor, bias: Tensor | None, num_e
     if x.dtype != weight.dtype:
         raise TypeError(f"the features are {x.dtype}, but the layer's weights are {weight.dtype}")
 
-    in_channels, matrices, channels = weight.shape
-    weight_fits = in_channels == x.shape[2] and matrices == 2
+    in_channels, num_matrices, channels = weight.shape
+    weight_fits = in_channels == x.shape[2] and num_matrices == 2
     logits_fit = logits.shape in ((num_edges, channels), (num_edges, 1))
     if not (weight_fits and logits_fit):
         raise ValueError(
@@ -51,7 +51,7 @@ def semantic_conv(
         weight = weight.to(low_precision)
     _check(x, weight, logits, bias, edge_index.shape[1])
 
-    # On a skeleton, even the time of a `to` that does nothing shows.
+    # On a small graph even a `.to()` that changes nothing takes measurable time.
     sum_dtype = accumulator_dtype(x.dtype)
     if logits.dtype != sum_dtype:
         logits = logits.to(sum_dtype)

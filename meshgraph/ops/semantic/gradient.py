@@ -59,14 +59,14 @@ class _Gradients(NamedTuple):
 
 def _forward(inputs: SemanticInputs) -> _Result:
     x, weight, logits, bias, edge_index = inputs
-    samples, nodes, _ = x.shape
+    batch_size, num_nodes, _ = x.shape
     channels = weight.shape[2]
-    pattern = find_pattern(edge_index, nodes, nodes)
+    pattern = find_pattern(edge_index, num_nodes, num_nodes)
 
     projections = load_kernels("cpu", "linear").matmul(x.flatten(0, 1), weight.flatten(1), None)
-    projections = projections.view(samples, nodes, 2, channels)
+    projections = projections.view(batch_size, num_nodes, 2, channels)
 
-    out = allocate(x, (samples, nodes, channels))
+    out = allocate(x, (batch_size, num_nodes, channels))
     edge_weights = allocate(logits, logits.shape)
     if bias is not None:
         bias = dense_rows(bias)
@@ -76,25 +76,25 @@ def _forward(inputs: SemanticInputs) -> _Result:
 
 
 def _fake_forward(inputs: SemanticInputs) -> _Result:
-    samples, nodes, _ = inputs.x.shape
+    batch_size, num_nodes, _ = inputs.x.shape
     channels = inputs.weight.shape[2]
     return _Result(
-        out=inputs.x.new_empty(samples, nodes, channels),
-        projections=inputs.x.new_empty(samples, nodes, 2, channels),
+        out=inputs.x.new_empty(batch_size, num_nodes, channels),
+        projections=inputs.x.new_empty(batch_size, num_nodes, 2, channels),
         edge_weights=inputs.logits.new_empty(inputs.logits.shape),
     )
 
 
 def _run_backward(inputs: _BackwardInputs) -> _KernelGradients:
     x, weight, projections, edge_weights, edge_index, grad_out, needs_grad_x = inputs
-    _, nodes, in_channels = x.shape
+    _, num_nodes, in_channels = x.shape
 
     grad_projections = allocate(projections, projections.shape)
     grad_logits = allocate(edge_weights, edge_weights.shape)
     load_kernels("cpu", "semantic").backward(
         projections=dense_rows(projections),
         weights=dense_rows(edge_weights),
-        pattern=find_pattern(edge_index, nodes, nodes),
+        pattern=find_pattern(edge_index, num_nodes, num_nodes),
         grad_out=dense_rows(grad_out),
         grad_projections=grad_projections,
         grad_logits=grad_logits,
@@ -106,14 +106,14 @@ def _run_backward(inputs: _BackwardInputs) -> _KernelGradients:
     if needs_grad_x:
         grad_x = matmul(grad_projections, weight.flatten(1).T, bias=None).view(x.shape)
     else:
-        grad_x = x.new_empty(0, nodes, in_channels)
+        grad_x = x.new_empty(0, num_nodes, in_channels)
     return _KernelGradients(grad_x, grad_weight, grad_logits)
 
 
 def _fake_backward(inputs: _BackwardInputs) -> _KernelGradients:
-    samples, nodes, in_channels = inputs.x.shape
+    batch_size, num_nodes, in_channels = inputs.x.shape
     return _KernelGradients(
-        x=inputs.x.new_empty(samples if inputs.needs_grad_x else 0, nodes, in_channels),
+        x=inputs.x.new_empty(batch_size if inputs.needs_grad_x else 0, num_nodes, in_channels),
         weight=inputs.weight.new_empty(inputs.weight.shape),
         logits=inputs.edge_weights.new_empty(inputs.edge_weights.shape),
     )
