@@ -65,7 +65,7 @@ class CachedFeatures:
     ) -> None:
         if samples < 1 or not backbone.frozen:
             raise ValueError("a cache needs a frozen backbone and a positive number of samples")
-        first_batch = source.batch(seed=0, step=0, size=_SAMPLES_PER_FILE)
+        first_batch = source.batch(0, 0, _SAMPLES_PER_FILE)
         self.skeleton = source.skeleton
         self._batch_type = type(first_batch)
         self._label_names = first_batch._fields[1:]
@@ -76,7 +76,7 @@ class CachedFeatures:
         for file_index in trange(num_files, desc="features", leave=False, disable=None):
             path = Path(folder) / f"{fingerprint}-{file_index:05}.safetensors"
             if not path.exists():
-                batch = source.batch(seed=0, step=file_index, size=_SAMPLES_PER_FILE)
+                batch = source.batch(0, file_index, _SAMPLES_PER_FILE)
                 _write_features(path, batch, backbone)
             self._files.append(load_file(path))
         self._num_levels = len(self._files[0]) - len(self._label_names)

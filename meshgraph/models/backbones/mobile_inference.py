@@ -6,14 +6,14 @@ Only a backbone that has been through :func:`~meshgraph.nn.accelerate` comes her
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from meshgraph.nn.fusion.bypass import may_bypass
-from meshgraph.nn.fusion.convolutions import run_fused
-from meshgraph.ops.convolution import has_kernel
+from meshgraph.nn.fusion.convolutions import as_steps
+from meshgraph.ops.convolution import Convolution, convolution_chain, has_kernel, serves
 from meshgraph.ops.runtime import probes
 from meshgraph.ops.runtime.modes import autocast_dtype
 
@@ -58,35 +58,30 @@ def can_fuse(net: Any, x: Tensor) -> bool:
     return all(may_bypass(stage, nn.Sequential) and len(stage) > 0 for stage in net.blocks)
 
 
-def fused_maps(net: Any, x: Tensor) -> list[Tensor]:
-    """``net(x)``. A block that needs a gradient, or that the kernel declines, is called."""
-    output_stages = probes.output_stages(net)
-    stem = [net.conv_stem, net.bn1]  # it joins the first block's kernel
-    maps = []
-    for number, stage in enumerate(net.blocks, start=1):
+class Block(NamedTuple):
+    """One of the network's blocks, and for the first also the stem before it."""
+
+    modules: list[nn.Module]
+    steps: list[Convolution] | None
+    """What the kernel does in their place, or ``None`` if they have to be called."""
+    has_skip: bool
+
+
+def read_stages(net: Any) -> list[list[Block]]:
+    """The blocks of each stage of a network that :func:`can_fuse`."""
+    stem = [net.conv_stem, net.bn1]
+    stages = []
+    for stage in net.blocks:
+        blocks = []
         for block in stage:
-            x = _run_block(block, x, stem)
+            steps = _read_steps(block, stem)
+            blocks.append(Block([*stem, block], steps, has_skip=bool(steps) and block.has_skip))
             stem = []
-        if number in output_stages:
-            maps.append(x)
-    return maps
+        stages.append(blocks)
+    return stages
 
 
-def _run_block(block: nn.Module, x: Tensor, stem: Sequence[nn.Module]) -> Tensor:
-    """Runs the layers of ``stem`` and then ``block``. The kernel is in float32 under autocast."""
-    with torch.autocast("cpu", enabled=False) if autocast_dtype(x) else contextlib.nullcontext():
-        out = _run_block_fused(block, x, stem)
-    if out is not None:
-        return out
-
-    x = x.contiguous(memory_format=torch.channels_last)  # PyTorch's faster layout
-    for layer in (*stem, block):
-        x = layer(x)
-    return x
-
-
-def _run_block_fused(block: Any, x: Tensor, stem: Sequence[nn.Module]) -> Tensor | None:
-    """``None`` if the block has to be called."""
+def _read_steps(block: Any, stem: Sequence[nn.Module]) -> list[Convolution] | None:
     names = _layer_names().get(type(block))
     if names is None or not may_bypass(block, type(block)):
         return None
@@ -95,14 +90,35 @@ def _run_block_fused(block: Any, x: Tensor, stem: Sequence[nn.Module]) -> Tensor
     if stem and block.has_skip:  # the residual would be the stem's output, which is not stored
         return None
 
-    # Children are looked up in dictionaries, which is many times faster than by attribute.
-    children = probes.own_children(block)
-    block_layers = [children.get(name) for name in names]
-    norm_class = _norm_class()
-    layers: list[Any] = []
-    for layer in (*stem, *block_layers):
+    layers = []
+    for layer in (*stem, *(getattr(block, name, None) for name in names)):
         layers.append(layer)
-        if type(layer) is norm_class:  # which ends by calling these two
-            norm_children = probes.own_children(layer)
-            layers += [norm_children.get("drop"), norm_children.get("act")]
-    return run_fused(x, layers, residual=x if block.has_skip else None, norm_kind=norm_class)
+        if type(layer) is _norm_class():  # which ends by calling these two
+            layers += [getattr(layer, "drop", None), getattr(layer, "act", None)]
+    return as_steps(layers, norm_kind=_norm_class())
+
+
+def fused_maps(net: Any, stages: list[list[Block]], x: Tensor) -> list[Tensor]:
+    """``net(x)``. A block that needs a gradient, or that the kernel declines, is called."""
+    output_stages = probes.output_stages(net)
+    maps = []
+    for number, blocks in enumerate(stages, start=1):
+        for block in blocks:
+            x = _run_block(block, x)
+        if number in output_stages:
+            maps.append(x)
+    return maps
+
+
+def _run_block(block: Block, x: Tensor) -> Tensor:
+    """The kernel is in float32 even under autocast."""
+    with torch.autocast("cpu", enabled=False) if autocast_dtype(x) else contextlib.nullcontext():
+        if block.steps and serves(x):
+            out = convolution_chain(x, block.steps, residual=x if block.has_skip else None)
+            if out is not None:
+                return out
+
+    x = x.contiguous(memory_format=torch.channels_last)  # PyTorch's faster layout
+    for module in block.modules:
+        x = module(x)
+    return x

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meshgraph.extras import naming_extras
-from meshgraph.models.backbones.mobile_inference import can_fuse, fused_maps, is_mobile
+from meshgraph.models.backbones.mobile_inference import can_fuse, fused_maps, is_mobile, read_stages
+from meshgraph.nn.fusion.module_snapshot import ReadingCache
 from meshgraph.ops.runtime import probes
 
 _MOBILE_MAX_PADDING_MULTIPLE = 16  # MobileNets round the size of a coarser map up themselves
@@ -125,6 +126,7 @@ class Backbone(nn.Module):
         """
         if type(self) is Backbone and is_mobile(self.net):
             self.__class__ = FusedBackbone
+            self._stages = ReadingCache(read_stages)
         return isinstance(self, FusedBackbone)
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -171,7 +173,7 @@ class FusedBackbone(Backbone):
         if not can_fuse(self.net, images):
             return super().forward(images)
         x = self._prepare(images, torch.contiguous_format)
-        maps = fused_maps(self.net, x)
+        maps = fused_maps(self.net, self._stages.get(self.net), x)
         return self._one_map_per_stride(maps)
 
 

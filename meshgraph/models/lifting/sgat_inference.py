@@ -1,6 +1,6 @@
 """Runs an ``SGATNet`` as one kernel, for the copies that ``accelerate`` makes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from meshgraph.models.lifting.semantic_unit import SemanticUnit
 from meshgraph.models.lifting.sgat_block import SGATBlock
 from meshgraph.nn import SemanticGraphAttention, SemanticGraphConv
 from meshgraph.nn.fusion.bypass import may_bypass
-from meshgraph.nn.fusion.module_snapshot import ModuleSnapshot
+from meshgraph.nn.fusion.module_snapshot import ReadingCache
 from meshgraph.ops.semantic_program import Conv, Norm, SemanticProgram, Step, suits_input
 
 # What the kernel's three buffers hold. The input arrives in the first.
@@ -95,11 +95,6 @@ def _read_program(net: Any) -> SemanticProgram | None:
     return SemanticProgram(steps)
 
 
-class _Reading(NamedTuple):
-    snapshot: ModuleSnapshot
-    program: SemanticProgram | None
-
-
 class SGATKernel:
     """Reads a network as a program, and reads it again whenever any of its modules has changed.
 
@@ -107,11 +102,7 @@ class SGATKernel:
     """
 
     def __init__(self) -> None:
-        self._reading: _Reading | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The copy of a network reads its own modules."""
-        return SGATKernel, ()
+        self._program = ReadingCache(_read_program)
 
     def run(self, net: nn.Module, x: Tensor) -> Tensor | None:
         """``net(x)``, or ``None`` if its layers have to be called."""
@@ -120,8 +111,5 @@ class SGATKernel:
         if not suits_input(x) or not may_bypass(_UNTOUCHED_MODULE, nn.Identity):
             return None
 
-        reading = self._reading
-        if reading is None or not reading.snapshot.is_current(net):
-            reading = _Reading(ModuleSnapshot(net), _read_program(net))
-            self._reading = reading
-        return None if reading.program is None else reading.program.run(x)
+        program = self._program.get(net)
+        return None if program is None else program.run(x)

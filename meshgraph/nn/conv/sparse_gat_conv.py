@@ -6,7 +6,7 @@ from torch_geometric.nn import GATConv, Linear, MessagePassing
 from torch_geometric.typing import OptTensor, Size
 
 from meshgraph.nn.fusion.bypass import may_bypass
-from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.fusion.projection import project_to_heads
 from meshgraph.nn.message_passing.edges import Graph, LayerOutput
 from meshgraph.nn.message_passing.gat_steps import layer_output, prepare_edges
 from meshgraph.nn.message_passing.pyg_fallback import needs_pyg, run_pyg
@@ -88,7 +88,7 @@ class SparseGATConv(GATConv):
         head_shape = (self.heads, self.out_channels)
         shared_lin = self.lin
         lin_source = self.lin_src if shared_lin is None else shared_lin
-        value = project(lin_source, x_source).unflatten(-1, head_shape)
+        value = project_to_heads(lin_source, x_source, head_shape)
 
         if x_target is None:  # the targets add nothing to the scores
             num_targets = value.shape[-3] if size is None or size[1] is None else size[1]
@@ -96,7 +96,7 @@ class SparseGATConv(GATConv):
         if x_target is x_source and shared_lin is not None:
             return value, value
         lin_target = self.lin_dst if shared_lin is None else shared_lin
-        return project(lin_target, x_target).unflatten(-1, head_shape), value
+        return project_to_heads(lin_target, x_target, head_shape), value
 
     def _edge_bias(self, edge_attr: Tensor) -> Tensor:
         """What the edges' features add to the scores, ``[..., E, H]``."""

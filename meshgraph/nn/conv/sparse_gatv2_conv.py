@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.nn import GATv2Conv, MessagePassing
 from torch_geometric.typing import OptTensor
 
-from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.fusion.projection import project_to_heads
 from meshgraph.nn.message_passing.edges import Graph, LayerOutput
 from meshgraph.nn.message_passing.gat_steps import layer_output, prepare_edges
 from meshgraph.nn.message_passing.pyg_fallback import needs_pyg, run_pyg
@@ -48,18 +48,18 @@ class SparseGATv2Conv(GATv2Conv):
             return run_pyg(super().forward, x, edge_index, edge_attr, return_attention_weights)
 
         head_shape = (self.heads, self.out_channels)
-        value = project(self.lin_l, x_source).unflatten(-1, head_shape)
+        value = project_to_heads(self.lin_l, x_source, head_shape)
         if x_target is x_source and self.share_weights:
             query = value
         else:
-            query = project(self.lin_r, x_target).unflatten(-1, head_shape)
+            query = project_to_heads(self.lin_r, x_target, head_shape)
 
         edges, edge_attr = prepare_edges(self, edge_index, edge_attr, query, value)
         edge_features = None
         if edge_attr is not None:
             if self.lin_edge is None:
                 raise ValueError("the layer was built without edge_dim, so it takes no edge_attr")
-            edge_features = project(self.lin_edge, edge_attr).unflatten(-1, head_shape)
+            edge_features = project_to_heads(self.lin_edge, edge_attr, head_shape)
 
         result = attend(
             query,

@@ -6,7 +6,7 @@ from torch_geometric.nn import Linear, MessagePassing, TransformerConv
 from torch_geometric.typing import OptTensor
 
 from meshgraph.nn.fusion.bypass import may_bypass, needs_messages
-from meshgraph.nn.fusion.projection import project
+from meshgraph.nn.fusion.projection import project, project_to_heads
 from meshgraph.nn.message_passing.attention_messages import propagate_attention, weighted_message
 from meshgraph.nn.message_passing.edges import (
     Graph,
@@ -73,9 +73,9 @@ class SparseTransformerConv(TransformerConv):
             raise ValueError("the layer was built with edge_dim, so it needs edge_attr")
 
         head_shape = (self.heads, self.out_channels)
-        query = project(self.lin_query, x_target).unflatten(-1, head_shape)
-        key = project(self.lin_key, x_source).unflatten(-1, head_shape)
-        value = project(self.lin_value, x_source).unflatten(-1, head_shape)
+        query = project_to_heads(self.lin_query, x_target, head_shape)
+        key = project_to_heads(self.lin_key, x_source, head_shape)
+        value = project_to_heads(self.lin_value, x_source, head_shape)
 
         dropout_p = self.dropout if self.training else 0.0
         if edge_attr is not None or return_attention_weights or needs_messages(self):
@@ -155,7 +155,7 @@ class SparseTransformerConv(TransformerConv):
             features = edge_attr.unsqueeze(-2)
             return features, torch.block_diag(*self.lin_edge.weight.chunk(self.heads))
         head_shape = (self.heads, self.out_channels)
-        return project(self.lin_edge, edge_attr).unflatten(-1, head_shape), None
+        return project_to_heads(self.lin_edge, edge_attr, head_shape), None
 
     def message(self, value_j: Tensor, alpha: Tensor, edge_value: OptTensor) -> Tensor:
         return weighted_message(value_j, alpha, edge_value)

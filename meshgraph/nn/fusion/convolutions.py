@@ -1,7 +1,4 @@
-"""Runs stock convolution layers through :func:`~meshgraph.ops.convolution.convolution_chain`.
-
-The layers are read anew at each call, so a change to any of them is never missed.
-"""
+"""Runs stock convolution layers through :func:`~meshgraph.ops.convolution.convolution_chain`."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -30,12 +27,19 @@ def run_layers(x: Tensor, layers: Sequence[nn.Module], residual: Tensor | None =
 
 
 def run_fused(
-    x: Tensor,
-    layers: Iterable[nn.Module],
-    residual: Tensor | None = None,
-    norm_kind: type[nn.BatchNorm2d] = nn.BatchNorm2d,
+    x: Tensor, layers: Iterable[nn.Module], residual: Tensor | None = None
 ) -> Tensor | None:
-    """The layers in turn, plus ``residual``, as one kernel; or ``None`` if they must be called.
+    """The layers in turn, plus ``residual``, as one kernel; or ``None`` if they must be called."""
+    if not serves(x):
+        return None
+    steps = as_steps(layers)
+    return convolution_chain(x, steps, residual) if steps else None
+
+
+def as_steps(
+    layers: Iterable[Any], norm_kind: type[nn.BatchNorm2d] = nn.BatchNorm2d
+) -> list[Convolution] | None:
+    """The kernel's steps that do what the layers do, or ``None`` if they must be called.
 
     Args:
         layers: Convolutions, each followed by at most a batch norm and then a ReLU or ReLU6.
@@ -43,13 +47,6 @@ def run_fused(
         norm_kind: The class of the batch norms. If a subclass does more than normalise, the
             caller lists those further layers after each norm.
     """
-    if not serves(x):
-        return None
-    steps = _as_steps(layers, norm_kind)
-    return convolution_chain(x, steps, residual) if steps else None
-
-
-def _as_steps(layers: Iterable[Any], norm_kind: type) -> list[Convolution] | None:
     known_kinds = (nn.Identity, nn.Conv2d, norm_kind, nn.ReLU, nn.ReLU6)
     steps: list[Convolution] = []
     for layer in layers:

@@ -1,7 +1,7 @@
 """Tells cheaply whether anything has been done to the modules of a network."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -66,3 +66,28 @@ class ModuleSnapshot:
             return list(map(vars, self._modules)) == self._attributes
         except (RuntimeError, ValueError):  # a new tensor or array, for which == is no yes or no
             return False
+
+
+class ReadingCache[Reading]:
+    """Keeps ``read(root)`` until anything is done to a module below ``root``.
+
+    The caller first asks ``may_bypass`` about some module, since a global hook or a transform
+    changes what that says without changing any module.
+    """
+
+    def __init__(self, read: Callable[[Any], Reading]) -> None:
+        self._read = read
+        self._kept: tuple[ModuleSnapshot, Reading] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy of a network reads its own modules."""
+        return ReadingCache, (self._read,)
+
+    def get(self, root: nn.Module) -> Reading:
+        if self._kept is not None:
+            snapshot, reading = self._kept
+            if snapshot.is_current(root):
+                return reading
+        reading = self._read(root)
+        self._kept = (ModuleSnapshot(root), reading)
+        return reading

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
@@ -14,3 +15,8 @@ def project(module: Any, x: Tensor) -> Tensor:
     if may_bypass(module, Linear):
         return linear(x, module.weight, module.bias)
     return module(x)
+
+
+def project_to_heads(module: Any, x: Tensor, head_shape: tuple[int, int]) -> Tensor:
+    """:func:`project`, with the result's last dimension split into heads and their channels."""
+    return torch.unflatten(project(module, x), -1, head_shape)  # the method is slower

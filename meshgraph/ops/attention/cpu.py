@@ -120,7 +120,7 @@ def forward(inputs: Inputs, pattern: AttentionPattern, results: Results) -> None
     rows = pattern.by_target
     weights = results.weights
     # Scratch space for each thread.
-    scores = weights.new_empty((launcher.threads, rows.largest_tile + EXP_RUN, launcher.heads))
+    scores = weights.new_empty(size=(launcher.threads, rows.largest_tile + EXP_RUN, launcher.heads))
     launcher.run(
         attend_tile,
         rows,

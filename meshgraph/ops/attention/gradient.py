@@ -49,7 +49,7 @@ def _empty_results(inputs: Inputs) -> Results:
     if saves_statistics:
         # The maximum score, the normalizer and, for GAT, the query's term of the scores.
         num_statistics = 3 if inputs.kind == GAT else 2
-    statistics = weights.new_empty((*batch, num_targets, heads, num_statistics))
+    statistics = weights.new_empty(size=(*batch, num_targets, heads, num_statistics))
     return Results(allocate(query, query.shape), weights, statistics)
 
 
@@ -63,7 +63,9 @@ def _forward(inputs: Inputs) -> Results:
 
 def _empty_gradients(inputs: BackwardInputs) -> Gradients:
     def empty_grad(tensor: Tensor | None) -> Tensor:
-        return inputs.query.new_empty(0) if tensor is None else allocate(tensor, tensor.shape)
+        return (
+            inputs.query.new_empty(size=(0,)) if tensor is None else allocate(tensor, tensor.shape)
+        )
 
     return Gradients(
         query=empty_grad(None if inputs.query_is_value else inputs.query),
