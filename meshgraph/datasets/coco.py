@@ -158,8 +158,8 @@ def read_coco(
 
     Args:
         annotations: The JSON file; by default the folder's name with ``.json`` added.
-        part: ``"all"``, or ``"validation"`` for every twelfth photo, 500 at most, or ``"train"``
-            for the others.
+        part: ``"all"``, or ``"validation"`` for every twelfth photo or about 500 of a large set,
+            or ``"train"`` for the others.
     """
     check_part(part)
     path = Path(annotations or f"{Path(images)}.json")
