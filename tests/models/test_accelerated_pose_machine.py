@@ -9,6 +9,7 @@ from torch.nn.utils import parametrize
 
 from meshgraph.io.checkpoint import read_checkpoint
 from meshgraph.models import Backbone, PoseMachine
+from meshgraph.models.backbones import mobile_inference
 from meshgraph.nn import TuckerConv2d, accelerate
 from meshgraph.nn.fusion import convolutions
 from meshgraph.weights import ASSETS, load_model, save_model
@@ -72,7 +73,8 @@ def kernel_calls(monkeypatch):
             calls.append(steps)
         return out
 
-    monkeypatch.setattr(convolutions, "convolution_chain", recording_chain)
+    for caller in (convolutions, mobile_inference):
+        monkeypatch.setattr(caller, "convolution_chain", recording_chain)
     return calls
 
 

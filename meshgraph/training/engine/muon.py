@@ -11,6 +11,7 @@ from meshgraph.ops.linear import linear
 
 _NEWTON_SCHULZ_STEPS = 5
 _NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_MUON_GROUP = 1  # the index of its parameter group
 _MOMENTUM = 0.95
 _ONE_MINUS_MOMENTUM = 0.05  # 1 - 0.95 is not exactly this in floating point
 _ADAMW_STEP_RMS = 0.2  # steps are scaled to AdamW's usual size, so that one rate suits both
@@ -53,7 +54,7 @@ class MuonAdamW(torch.optim.AdamW):
     def step(self, closure: Any = None) -> Any:
         loss = None if closure is None else closure()
 
-        _, muon_group = self.param_groups
+        muon_group = self.param_groups[_MUON_GROUP]
         for weight in muon_group["params"]:
             if weight.grad is not None:
                 with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):

@@ -13,7 +13,5 @@ def test_frames_agree_with_crops():
     across, down = torch.tensor(crop.side * crop.axes.T).split(1)
     frames = Frames(torch.tensor([[30.0, 40.0]]), across, down)
     pixels = 80 * torch.rand(1, 9, 2, dtype=torch.float64)
-    np.testing.assert_allclose(
-        frames.to_crop_coordinates(pixels), crop.to_crop_coordinates(pixels.numpy())
-    )
+    np.testing.assert_allclose(frames.to_crop_coordinates(pixels), crop.inside(pixels.numpy()))
     assert frames.areas.item() == pytest.approx(-2500)
