@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import subprocess
 import sys
 import tempfile
@@ -92,6 +91,14 @@ def _recover_rows(picture: Image.Image, quick: bool) -> Iterator[Row]:
         yield beside(labels, recover, "its backbone", backbone)
 
 
+# A process inherits its parent's peak memory, so a small one starts the command.
+_PRINT_PEAK_KILOBYTES = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def capture_rows(quick: bool) -> Iterator[Row]:
     """``meshgraph capture --model fast`` with its preview, in a new process."""
     walk = list(walking_frames())
@@ -103,13 +110,11 @@ def capture_rows(quick: bool) -> Iterator[Row]:
 
             arguments = ["capture", film, "-o", film.with_suffix(".bvh"), "--model=fast"]
             command = [sys.executable, "-m", "meshgraph", *arguments]
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-            milliseconds, (_, status, usage) = timed(functools.partial(os.wait4, process.pid, 0))
+            launcher = [sys.executable, "-c", _PRINT_PEAK_KILOBYTES, *command]
+            milliseconds, kilobytes = timed(functools.partial(subprocess.check_output, launcher))
 
-        if status:
-            raise RuntimeError("meshgraph capture failed")
         yield {
             "case": {"frames": num_frames},
             "seconds": f"{milliseconds / 1e3:.1f}",
-            "peak_MB": usage.ru_maxrss // 1024,
+            "peak_MB": int(kilobytes) // 1024,
         }
